@@ -14,10 +14,12 @@ from tailrace.connectors.filesystem.listing import (
     HIDDEN,
     Listing,
     LocalListing,
-    WholeListing,
+    RemoteListing,
+    Status,
     is_temporary,
+    local_status,
+    remote_status,
 )
-from tailrace.connectors.filesystem.status import Status, local_status, remote_status
 
 _REMOTE_LISTING_SECONDS = 0.5
 _BELOW_A_TABLE = re.compile(r"(/data)?(/[^/]*=[^/]*)*$")
@@ -96,7 +98,7 @@ class FileSet:
         """A new listing of the visible files, which is empty until it is refreshed."""
         if self.is_local:
             return LocalListing(self.url, *self._location[1:])
-        return WholeListing(self._list_remote)
+        return RemoteListing(self._list_remote)
 
     def status(self, name: str) -> Status | None:
         """None if there is no such file."""

@@ -1,4 +1,4 @@
-"""Listings of a table's files that are kept up to date, and say what has changed in them."""
+"""Lists a table's files with their statuses, by which a change is noticed without reading them."""
 
 import contextlib
 import fnmatch
@@ -8,19 +8,19 @@ import os
 import re
 import stat
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 from tailrace.connectors import naming_errors
-from tailrace.connectors.filesystem.status import (
-    UNSETTLED,
-    Status,
-    fingerprint_of,
-    is_settled,
-    local_status,
-)
 
+UNSETTLED = 0
+"""The stamp of a file written so recently that another write might leave its times the same."""
+GONE = 1
+"""The stamp of a file that was looked for, and is under no name."""
+_MIXER = 0x9E3779B97F4A7C15
 HIDDEN = ("_", ".")
 """Files and folders whose names start so are skipped."""
 # Dask calls its finished files 0.part and so on.
@@ -34,30 +34,78 @@ _PAUSE_SECONDS_PER_ENTRY, _LONGEST_PAUSE_SECONDS = 0.0002, 0.9
 FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
 
 
+class Status(NamedTuple):
+    """A file's size and version."""
+
+    size: int
+    stamp: int
+    """While this stays the same, so does the content."""
+    content_tag: int | None = None
+    """A checksum that an object store keeps."""
+    fingerprint: int = UNSETTLED
+    """Of a local file: `fingerprint_of` its facts, if it is settled."""
+    changed_at: float = 0.0
+    """Of a local file, in seconds since 1970."""
+    inode: int = 0
+    file_id: int = 0
+    """Of a local file. It stays through a rename, but not through a write."""
+
+    def unchanged_since(self, stamp: int) -> bool:
+        return self.stamp == stamp != UNSETTLED
+
+
+def fingerprint_of(found: os.stat_result) -> int:
+    """Like a stamp, and much quicker to compute, but not to be stored."""
+    return hash((found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns))
+
+
+def is_settled(found: os.stat_result) -> bool:
+    """Whether any further write to this file or folder would change its times."""
+    # File times come from a coarse clock, which on some filesystems counts only seconds.
+    tick_ns = 20_000_000 if found.st_ctime_ns % 10**9 else 2 * 10**9
+    return abs(time.time_ns() - found.st_ctime_ns) >= tick_ns
+
+
+def local_status(found: os.stat_result) -> Status:
+    """The status of a local file, from `os.stat`."""
+    changed_at = found.st_ctime_ns / 1e9
+    size, inode, written_ns = found.st_size, found.st_ino, found.st_mtime_ns
+    # Inodes are used again at once, but not with the same time.
+    file_id = (((inode << 32) + size) * _MIXER + written_ns) % 2**64
+    if not is_settled(found):
+        return Status(size, UNSETTLED, None, UNSETTLED, changed_at, inode, file_id)
+    stamp = _stamp(size, inode, written_ns, found.st_ctime_ns)
+    return Status(size, stamp, None, fingerprint_of(found), changed_at, inode, file_id)
+
+
+def remote_status(entry: Mapping[str, Any]) -> Status:
+    """The status of an object, from its entry in an fsspec listing."""
+    size = int(entry["size"] or 0)
+    if tag := entry.get("ETag") or entry.get("md5Hash"):
+        return Status(size, _stamp(size, tag), zlib.crc32(tag.encode()))
+    keys = ("etag", "mtime", "LastModified", "last_modified", "updated", "created")
+    versions = [str(entry[key]) for key in keys if entry.get(key)]
+    return Status(size, _stamp(size, *versions) if versions else UNSETTLED)
+
+
+def _stamp(*facts: object) -> int:
+    return int.from_bytes(blake2b(repr(facts).encode(), digest_size=8).digest())
+
+
 def is_temporary(name: str, pattern: str) -> bool:
     """Whether a file is named as one that is renamed when whole, and no glob asks for such."""
     return bool(_TEMPORARY.search(name)) and not pattern.endswith(os.path.splitext(name)[1])
 
 
-class Listing(ABC):
-    """The files under a path as of the last `refresh`, by their names from its root."""
-
-    def __init__(self) -> None:
-        self.files: dict[str, Status] = {}
-
-    @abstractmethod
-    def refresh(self) -> set[str]:
-        """Look again, and return the names of the files that came, changed or went."""
-
-
-class WholeListing(Listing):
+class RemoteListing:
     """A listing of an object store, which can only be asked for everything."""
 
     def __init__(self, entries: Callable[[], dict[str, Status]]) -> None:
-        super().__init__()
+        self.files: dict[str, Status] = {}
         self._entries = entries
 
     def refresh(self) -> set[str]:
+        """Update `files`, and return the names of those that came, changed or went."""
         before, self.files = self.files, self._entries()
         return {name for name, _ in before.items() ^ self.files.items()}
 
@@ -78,7 +126,7 @@ class _Folder:
         return fingerprint_at(self.path) != self.fingerprint
 
 
-class LocalListing(Listing):
+class LocalListing:
     """A listing of a local tree that reads only the folders whose times have changed.
 
     Those times do not show a change inside a file, and some filesystems do not keep them. So a
@@ -88,7 +136,7 @@ class LocalListing(Listing):
 
     def __init__(self, url: str, root: str, pattern: str) -> None:
         """`pattern` is a glob below `root`, or empty. A folder that it matches is read whole."""
-        super().__init__()
+        self.files: dict[str, Status] = {}
         self._url, self._root, self._pattern = url, root, pattern
         self._parts = [part for part in pattern.split("/") if part]
         if self._parts[-1:] == ["**"]:
@@ -100,6 +148,7 @@ class LocalListing(Listing):
         self._looked_at = self._next_look = 0.0
 
     def refresh(self) -> set[str]:
+        """Update `files`, and return the names of those that came, changed or went."""
         now = time.monotonic()
         if now < self._next_look:
             return set()
@@ -233,6 +282,9 @@ class LocalListing(Listing):
         elif (folder := self._folders.pop(name, None)) is not None:
             for entry in folder.entries:
                 self._remove(folder.prefix + entry)
+
+
+Listing = LocalListing | RemoteListing
 
 
 def fingerprint_at(path: str) -> int | None:

@@ -1,6 +1,6 @@
 """Small operations on whole Arrow arrays, which decoders and connectors share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.dataflow.kernels import duck
 
 Mask = npt.NDArray[np.bool_]
@@ -87,6 +87,11 @@ def printable(raw: pa.Array) -> pa.Array:
     joined = bytes_of(pc.binary_join_element_wise(escaped, b"", b"\0")).tobytes()
     decoded = pc.split_pattern(pa.array([joined.decode(errors="backslashreplace")]), "\0")
     return pc.coalesce(text, spread(decoded.flatten(), rows, len(raw)))
+
+
+def holds_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether this type, or one nested in it, passes a test such as `pa.types.is_decimal`."""
+    return test(kind) or any(holds_type(kind.field(n).type, test) for n in range(kind.num_fields))
 
 
 def strict_cast(values: pa.Array, target: pa.DataType) -> pa.Array | None:

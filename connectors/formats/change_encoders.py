@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import Indices, Table
 from tailrace.connectors.formats import value_text
 from tailrace.connectors.formats.arrays import concat_text, spread
 from tailrace.connectors.formats.encoders import Encoder, Piece, joined_bytes, rows_per_slice

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from zlib_ng import gzip_ng
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats import value_text
-from tailrace.dataflow.errors import OptionError
+from tailrace.connectors.formats.arrays import bytes_of, holds_type
 
 # Text is built a slice at a time: it can be several times the size of the batch.
 SLICE_BYTES = 16 * 2**20
@@ -138,7 +138,7 @@ class ParquetEncoder(Encoder):
     @classmethod
     def check(cls, schema: pa.Schema) -> None:
         for column in schema:
-            if not _fits_parquet(column.type):
+            if holds_type(column.type, lambda t: pa.types.is_interval(t) or pa.types.is_union(t)):
                 raise OptionError(
                     "format",
                     f"Parquet cannot hold the INTERVAL or UNION in the column '{column.name}'. "
@@ -187,15 +187,7 @@ def header_row(schema: pa.Schema) -> pa.RecordBatch:
 
 def joined_bytes(texts: pa.StringArray) -> memoryview:
     """All the values end to end, which is how Arrow already stores them."""
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4)
-    return memoryview(data)[bounds[0] : bounds[-1]]
-
-
-def _fits_parquet(kind: pa.DataType) -> bool:
-    if pa.types.is_interval(kind) or pa.types.is_union(kind):
-        return False
-    return all(_fits_parquet(kind.field(index).type) for index in range(kind.num_fields))
+    return bytes_of(texts).data
 
 
 class _Outbox:
@@ -285,9 +277,8 @@ class TableEncoder(Encoder):
 
 
 def _is_number(kind: pa.DataType) -> bool:
-    return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    )
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
 
 def _harmless(cells: pa.Array) -> pa.Array:

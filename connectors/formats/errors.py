@@ -13,12 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Chunk, Indices, Problems, RowRecords
+from tailrace.connectors import Chunk, Indices, Problems, Revisions, RowRecords, batch_of
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, only, spread
-from tailrace.connectors.formats.sampling import INFERRED
-from tailrace.dataflow.changes.revisions import Revisions
+from tailrace.connectors.formats.sampling import INFERRED, has_mark
 from tailrace.dataflow.kernels import duck
-from tailrace.dataflow.plan.schemas import batch_of
 
 RowErrors: TypeAlias = "pa.Array | None"
 """None when no row is bad."""
@@ -73,6 +71,12 @@ class Decoded:
     """Where a record that is no change can hold several rows."""
     texts: "pa.Array | None" = None
     """The text of each of `records`, where that is only a part of its line or message."""
+
+    def records_of_rows(self) -> Indices:
+        """For each row of `batch`, the place in the input of the record that gave it."""
+        if row_records := self.changes.row_records if self.changes else self.row_records:
+            return self.records[row_records.numbers]
+        return np.delete(self.records, self.problems.records) if self.problems else self.records
 
 
 def error_where(bad: Mask, reason: str) -> RowErrors:
@@ -141,7 +145,7 @@ def assemble(
 
 
 def with_inference_advice(column: Column, field: pa.Field) -> RowErrors:
-    if column.errors is None or INFERRED not in (field.metadata or {}):
+    if column.errors is None or not has_mark(field, INFERRED):
         return column.errors
     advice = " (the type was inferred from a sample; declare the table's columns to choose another)"
     return concat_text(column.errors, advice)

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.errors import NOT_UTF8, Decoded
 
 ReadBytes = Callable[[int, int], bytes]

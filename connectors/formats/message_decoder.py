@@ -7,8 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Chunk, Indices, Problems, RowRecords
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import (
+    WEIGHT,
+    Chunk,
+    Indices,
+    OptionError,
+    Problems,
+    RowRecords,
+    Table,
+    UsageError,
+    batch_of,
+)
 from tailrace.connectors.formats.arrays import as_mask, only, printable
 from tailrace.connectors.formats.csv.messages import CsvDecoder
 from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumDecoder
@@ -18,9 +27,6 @@ from tailrace.connectors.formats.message_options import SCHEMA_FORMATS, MessageS
 from tailrace.connectors.formats.raw import RAW_TYPES, RawDecoder, check_only_column
 from tailrace.connectors.formats.schema_messages.decoder import SchemaDecoder
 from tailrace.connectors.formats.schemas.framing import without_schema_ids
-from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.errors import OptionError, UsageError
-from tailrace.dataflow.plan.schemas import batch_of
 from tailrace.dataflow.units import format_size
 
 _OVERSIZED_BYTES_KEPT = 1024
@@ -87,7 +93,7 @@ class MessageDecoder:
             decoded = self._decoder.decode(values, columns)
         if decoded.texts is not None:
             decoded = _by_message(decoded)
-        sources = _messages_of_rows(decoded)
+        sources = decoded.records_of_rows()
         is_plain = len(sources) == len(messages) and not (decoded.changes or decoded.row_records)
 
         rows = decoded.batch
@@ -142,13 +148,3 @@ def _by_message(decoded: Decoded) -> Decoded:
         rows = batch_of([column.take(kept) for column in rows.columns], rows.schema, len(kept))
         numbers, problems = numbers[kept], Problems(bad, problems.details.take(firsts))
     return Decoded(rows, problems, messages, row_records=RowRecords(numbers, len(messages)))
-
-
-def _messages_of_rows(decoded: Decoded) -> Indices:
-    if decoded.row_records:
-        return decoded.records[decoded.row_records.numbers]
-    if decoded.changes:
-        return decoded.records[decoded.changes.row_records.numbers]
-    if decoded.problems:
-        return np.delete(decoded.records, decoded.problems.records)
-    return decoded.records

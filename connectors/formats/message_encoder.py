@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import OptionError, Table
 from tailrace.connectors.formats.arrays import spread
 from tailrace.connectors.formats.change_encoders import DebeziumEncoder
 from tailrace.connectors.formats.csv.messages import csv_records
@@ -15,7 +15,6 @@ from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.schema_messages.encoder import SchemaEncoder
 from tailrace.connectors.formats.value_text import json_objects as json_objects
-from tailrace.dataflow.errors import OptionError
 
 
 class Messages(NamedTuple):

@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, field_validator
 
-from tailrace.connectors.api.table import Options
+from tailrace.connectors import OptionError, Options
 from tailrace.connectors.formats.options import CSV_DELIMITER_NAMES, Delimiter, FieldOptions
-from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.secrets import references
 
 
@@ -26,12 +25,14 @@ class SchemaOptions(Options):
         "value.avro-confluent.url",
     )
     registry_api_key: str | None = _option("The registry's user.", "schema_registry.api_key")
-    registry_api_secret: SecretStr | None = _option("Its password.", "schema_registry.api_secret")
+    registry_api_secret: SecretStr | None = _option(
+        "The user's password.", "schema_registry.api_secret"
+    )
     registry_user_info: SecretStr | None = _option(
-        "Both, as 'user:password'.", "avro-confluent.basic-auth.user-info"
+        "The login, as 'user:password'.", "avro-confluent.basic-auth.user-info"
     )
     registry_credentials_source: Literal["USER_INFO", "URL"] | None = _option(
-        "Flink's; it has no effect.", "avro-confluent.basic-auth.credentials-source"
+        "Accepted from Flink, and ignored.", "avro-confluent.basic-auth.credentials-source"
     )
     registry_bearer_token: SecretStr | None = _option(
         "A token for the registry, in place of a user.",
@@ -46,21 +47,21 @@ class SchemaOptions(Options):
         "A client certificate for the registry, as PEM.", "schema_registry.cert_file"
     )
     registry_key_file: str | None = _option(
-        "Its key, as PEM, unless that file holds it.", "schema_registry.key_file"
+        "The certificate's PEM key, unless cert_file holds it.", "schema_registry.key_file"
     )
     registry_headers: SecretStr | None = _option(
         "More HTTP headers for the registry, as 'Name: value, Name: value'.",
         "schema_registry.headers",
     )
     registry_subject: str | None = _option(
-        "The subject that gives a source its columns, or takes a sink's schema. "
-        "For Kafka, TOPIC-value by default.",
+        "The subject that a source infers its columns from, or that a sink registers "
+        "its schema under. For Kafka, TOPIC-value by default.",
         "value.subject",
         "avro-confluent.subject",
         "value.avro-confluent.subject",
     )
     uses_registry: bool | None = _option(
-        "By default, whether there is an endpoint.",
+        "Whether messages start with a schema id. By default, if a registry is set.",
         "avro.confluent_schema_registry",
         "protobuf.confluent_schema_registry",
         "json.confluent_schema_registry",
@@ -68,9 +69,9 @@ class SchemaOptions(Options):
     avro_schema: str | None = _option(
         "An Avro schema, as JSON.", "avro.schema", "avro-confluent.schema"
     )
-    avro_schema_file: str | None = _option("The path or URL of one.", "avro.schema_file")
+    avro_schema_file: str | None = _option("The path or URL of an Avro schema.", "avro.schema_file")
     avro_raw_datums: bool | None = _option(
-        "Without a registry. 'true': a message is a bare record. 'false': it is a container file. "
+        "Without a registry, whether a message is a bare record or a container file. "
         "By default, bare records are written and both are read.",
         "avro.raw_datums",
     )
@@ -81,7 +82,7 @@ class SchemaOptions(Options):
         "protobuf.descriptor_file",
     )
     protobuf_message_name: str | None = _option(
-        "Which of the schema's messages, if it has several.", "protobuf.message_name"
+        "The message type to use, if the schema has several.", "protobuf.message_name"
     )
 
     @property

@@ -5,7 +5,7 @@ from typing import ClassVar, TypeVar
 
 import pyarrow as pa
 
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import Table
 from tailrace.connectors.formats.debezium.source import DebeziumCapableSource
 from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_options import MessageSourceOptions

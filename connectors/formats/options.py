@@ -7,10 +7,9 @@ import duckdb
 import pyarrow as pa
 from pydantic import AfterValidator, AliasChoices, Field, field_validator, model_validator
 
-from tailrace.connectors.api.table import Options, Size
-from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors import OptionError, Options, Size
+from tailrace.connectors.formats.values import fold
 from tailrace.connectors.formats.values.parse_options import MICROSECONDS_PER_UNIT, ParseOptions
-from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.kernels import duck
 
 _ENTRY = re.compile(
@@ -53,20 +52,20 @@ class DebeziumOptions(Options):
     debezium_encodings: str | None = Field(
         None,
         alias="debezium.encodings",
-        description="How single columns are written in events without their schema, as in "
+        description="The encodings of individual columns in events without their schema, as in "
         "'made: millis, opens: micros, flags: bits'.",
     )
     debezium_null_for_long: Literal["null", "unchanged"] | None = Field(
         None,
         alias="debezium.null_for_long_value",
-        description="What an update means by NULL in place of a long value that Debezium has no "
+        description="What NULL means in an update, in place of a long value that Debezium has no "
         "placeholder for. By default it is bad data.",
     )
     debezium_whole_rows: bool = Field(
         False,
         alias="debezium.whole_rows",
-        description="Says that no change of key leaves a value out, as with MySQL or REPLICA "
-        "IDENTITY FULL, so that all subtasks can share the table's rows.",
+        description="'true' promises that events never omit a value, as with MySQL or REPLICA "
+        "IDENTITY FULL. All subtasks can then share the table's rows.",
     )
 
     @field_validator("debezium_encodings")
@@ -82,12 +81,12 @@ class ValueOptions(DebeziumOptions):
     timestamp_format: str | None = Field(
         None,
         validation_alias=AliasChoices("timestamp_format", "json.timestamp_format"),
-        description="'unix_seconds', 'unix_millis', 'unix_micros', or a strptime pattern. "
-        "'rfc3339' is the same as none.",
+        description="How timestamps are written: 'unix_seconds', 'unix_millis', 'unix_micros' or "
+        "a strptime pattern. 'rfc3339' is the same as leaving it out.",
     )
     date_format: str | None = Field(None, description="A strptime pattern, such as '%d/%m/%Y'.")
     max_record_size: Size = Field(
-        8 << 20, gt=0, le=1 << 29, description="A longer record is bad data."
+        8 << 20, gt=0, le=1 << 29, description="A record larger than this is bad data."
     )
     allow_missing_columns: bool = Field(
         False,
@@ -163,32 +162,31 @@ class FieldOptions(ValueOptions):
     csv_quote: _Character | None = Field(
         None,
         validation_alias=AliasChoices("csv.quote", "csv.quote-character"),
-        description="The character around a field that holds a delimiter or line end, or '' for "
-        "none. By default a double quote.",
+        description="The character that quotes a field, or '' for none. By default a double quote.",
     )
     csv_disable_quote: bool = Field(
-        False, alias="csv.disable-quote-character", description="'true' is csv.quote = ''."
+        False, alias="csv.disable-quote-character", description="'true' means csv.quote = ''."
     )
     csv_escape: _Character = Field(
         "",
         validation_alias=AliasChoices("csv.escape", "csv.escape-character"),
-        description="The character, such as '\\', before a quote or delimiter that is only text.",
+        description="The character, such as '\\', that escapes a quote or a delimiter.",
     )
     csv_comment: _Character = Field(
         "", alias="csv.comment", description="Lines that start with this character are skipped."
     )
     csv_allow_comments: bool = Field(
-        False, alias="csv.allow-comments", description="'true' is csv.comment = '#'."
+        False, alias="csv.allow-comments", description="'true' means csv.comment = '#'."
     )
     csv_null_values: str | None = Field(
         None,
         alias="csv.null_values",
-        description="What means NULL in any column besides an empty field, separated by commas.",
+        description="The words that mean NULL besides an empty field, separated by commas.",
     )
     csv_decimal_separator: str | None = Field(
         None,
         alias="csv.decimal_separator",
-        description="'.' or ','. By default, what the values show.",
+        description="'.' or ','. By default it is detected from the values.",
     )
 
     def check_json_options(self, format_name: str | None) -> None:
@@ -224,11 +222,13 @@ class DecodingOptions(FieldOptions):
     csv_delimiter: Delimiter | None = Field(
         None,
         validation_alias=CSV_DELIMITER_NAMES,
-        description="One character; '\\t' for a tab. By default a comma, semicolon, tab or pipe, "
-        "as in the header.",
+        description="The field delimiter: one character, or '\\t' for a tab. By default the comma, "
+        "semicolon, tab or pipe that the header uses.",
     )
     csv_header: bool = Field(
-        True, alias="csv.header", description="'false': fields are in the order of the columns."
+        True,
+        alias="csv.header",
+        description="'false': there is no header, and fields are in column order.",
     )
     csv_skip_empty_rows: bool = Field(
         True,

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats.arrays import as_mask, utf8_or_null
 from tailrace.connectors.formats.errors import Column, Decoded, assemble, error_where, type_name
 from tailrace.connectors.formats.layout import Layout, bom_length, newline_of
-from tailrace.dataflow.errors import OptionError
 
 RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tailrace.connectors.api.reader import Indices
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import Indices, Table
 from tailrace.connectors.formats.arrays import Mask
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.dataflow.changes.revisions import Flag, Revisions, movers

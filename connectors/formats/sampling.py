@@ -28,7 +28,7 @@ it has, so one that the data gains is only pointed out."""
 
 UNSEEN_ADVICE = (
     "was not in the sample from which the table's columns were inferred. "
-    "List the columns in CREATE TABLE, with it or without"
+    "List the columns in CREATE TABLE, with or without this one"
 )
 
 

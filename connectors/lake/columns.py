@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import pyarrow as pa
 
 from tailrace.connectors import OptionError
-from tailrace.connectors.lake.destination import Extension, Unfit
+from tailrace.connectors.lake.destination import Incompatible, NewColumns
 
 StoredType = Callable[[pa.DataType], "pa.DataType | None"]
 """A format's type for one that is not nested, or None if it has none."""
@@ -41,7 +41,7 @@ def stored_schema(schema: pa.Schema, stored_type: StoredType, format_name: str) 
     return pa.schema([field.with_type(stored(field.type, field.name)) for field in schema])
 
 
-def extension_for(stored: pa.Schema, table: pa.Schema) -> Extension:
+def new_columns_for(stored: pa.Schema, table: pa.Schema) -> NewColumns:
     """What the table needs in order to hold these columns, which are as in a new table."""
     added: dict[tuple[str, ...], pa.Field] = {}
 
@@ -62,7 +62,7 @@ def extension_for(stored: pa.Schema, table: pa.Schema) -> Extension:
             kind = pa.list_(merged(given.value_field, kind.value_field, *path, "element"))
         return theirs.with_type(kind)
 
-    return Extension(pa.schema(members(stored, table)), added)
+    return NewColumns(pa.schema(members(stored, table)), added)
 
 
 def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
@@ -72,7 +72,9 @@ def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
     for theirs in table:
         if (field := ours.pop(theirs.name.lower(), None)) is None:
             if not theirs.nullable:
-                raise Unfit(f"it requires the column '{theirs.name}', which this sink lacks.")
+                raise Incompatible(
+                    f"it requires the column '{theirs.name}', which this sink lacks."
+                )
         else:
             _check_holds(theirs.type, field.type, theirs.name)
             matched[field.name] = theirs
@@ -90,9 +92,9 @@ def _check_holds(theirs: pa.DataType, ours: pa.DataType, path: str) -> None:
         for member in theirs:
             _check_member(member, given.pop(member.name, None), f"{path}.{member.name}")
         for name in given:
-            raise Unfit(f"its column '{path}' has no member '{name}'.")
+            raise Incompatible(f"its column '{path}' has no member '{name}'.")
     elif not _holds(theirs := _SAME_AS.get(theirs, theirs), ours):
-        raise Unfit(
+        raise Incompatible(
             f"its column '{path}' is of type {theirs}, which cannot hold every {ours}. "
             "Cast the column in the query."
         )
@@ -100,7 +102,9 @@ def _check_holds(theirs: pa.DataType, ours: pa.DataType, path: str) -> None:
 
 def _check_member(theirs: pa.Field, ours: pa.DataType | None, path: str) -> None:
     if not theirs.nullable:
-        raise Unfit(f"it has NOT NULL inside a column, at '{path}', which this sink cannot check.")
+        raise Incompatible(
+            f"it has NOT NULL inside a column, at '{path}', which this sink cannot check."
+        )
     if ours is not None:
         _check_holds(theirs.type, ours, path)
 
@@ -114,6 +118,6 @@ def _holds(theirs: pa.DataType, ours: pa.DataType) -> bool:
         bits = ours.bit_width - pa.types.is_signed_integer(ours)
         ours = pa.decimal128(len(str(2**bits)), 0)
     if pa.types.is_decimal(ours) and pa.types.is_decimal(theirs):
-        has_room = theirs.precision - theirs.scale >= ours.precision - ours.scale
-        return bool(has_room and theirs.scale >= ours.scale)
+        has_digits = theirs.precision - theirs.scale >= ours.precision - ours.scale
+        return bool(has_digits and theirs.scale >= ours.scale)
     return bool(theirs == ours or (ours, theirs) == (pa.float32(), pa.float64()))

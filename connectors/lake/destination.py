@@ -1,10 +1,13 @@
 """What the sink needs of a table format."""
 
 import contextlib
+import io
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,12 +17,15 @@ from tailrace.connectors import (
     RetryableError,
     Scope,
     TailraceError,
+    make_folder,
     naming_errors,
+    sync_folder,
     without_secrets,
 )
+from tailrace.connectors.lake.layout import TableLayout
 from tailrace.connectors.lake.partitions import PartitionField
 
-MAKERS_MARK = {"tailrace.created": "true"}
+CREATED_MARK = {"tailrace.created": "true"}
 """Among the properties of a table that a sink made, and may therefore add columns to."""
 _SECRET_SETTING = re.compile("secret|token|password|credential|key$|authorization", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -29,11 +35,11 @@ class Conflict(Exception):
     """Someone else changed the table since it was loaded. Nothing was committed."""
 
 
-class Unfit(Exception):
+class Incompatible(Exception):
     """The table cannot take this sink's rows. The argument says why, starting with 'it'."""
 
 
-class RolledBack(Unfit):
+class RolledBack(Incompatible):
     """A rollback has taken rows of this pipeline out of the table, and their files are lost."""
 
     def __init__(self) -> None:
@@ -46,7 +52,7 @@ class RolledBack(Unfit):
 
 
 @dataclass(frozen=True)
-class Extension:
+class NewColumns:
     """A table's schema with the columns and members of structs that it lacks."""
 
     schema: pa.Schema
@@ -61,33 +67,7 @@ class DataFile:
     size: int
     rows: int
     details: dict[str, Any]
-    """What `Layout.describe` said."""
-
-
-class Layout(ABC):
-    """How a table's data files are made."""
-
-    id: str
-    """Stands for the table and its partitioning, which a commit must find again."""
-    schema: pa.Schema
-    partitioning: Sequence[PartitionField]
-    files_hold_partition_columns: bool
-
-    def transform(self, position: int) -> Callable[[pa.Array], pa.Array]:
-        """From a column to the values of the partition field at this position."""
-        return lambda column: column
-
-    @abstractmethod
-    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
-        """Which values of its column a partition field cannot take, and why."""
-
-    @abstractmethod
-    def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
-        """The name and value of each of a partition's folders, as text."""
-
-    @abstractmethod
-    def describe(self, key: Sequence[pa.Scalar], rows: pa.Table) -> dict[str, Any]:
-        """A file's partition and statistics, in JSON's types."""
+    """What `TableLayout.describe` said."""
 
 
 class Destination(ABC):
@@ -115,7 +95,7 @@ class Destination(ABC):
     def made_by_us(self) -> bool: ...
 
     @abstractmethod
-    def extend(self, extension: Extension) -> None:
+    def extend(self, new_columns: NewColumns) -> None:
         """Add columns, on the loaded version or not at all."""
 
     @abstractmethod
@@ -131,8 +111,8 @@ class Destination(ABC):
         """Raises Conflict if someone else is, or was, doing so."""
 
     @abstractmethod
-    def layout(self) -> Layout:
-        """Raises Unfit if the table asks more of its writers than we do."""
+    def layout(self) -> TableLayout:
+        """Raises Incompatible if the table asks more of its writers than we do."""
 
     @abstractmethod
     def counter(self, name: str) -> int | None: ...
@@ -148,7 +128,7 @@ class Destination(ABC):
         """Likewise, for some of the `live_files`. They stay on disk, for older versions."""
 
     def check_removals_allowed(self) -> None:
-        """Raises Unfit if the table forbids removing files."""
+        """Raises Incompatible if the table forbids removing files."""
 
     @abstractmethod
     def live_files(self) -> dict[str, bool]:
@@ -165,7 +145,21 @@ class Destination(ABC):
     def delete_file(self, path: str) -> None:
         """If it is there."""
 
-    def may_pass(self, error: Exception) -> bool:
+    @abstractmethod
+    def is_conflict(self, error: Exception) -> bool:
+        """Whether a library's error says that another writer committed first."""
+
+    @contextlib.contextmanager
+    def raising_conflicts(self) -> Iterator[None]:
+        """Raise Conflict in place of the library's own error for a lost race."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_conflict(error):
+                raise Conflict from error
+            raise
+
+    def is_transient(self, error: Exception) -> bool:
         """Whether a restart could help with a library's error."""
         if isinstance(error, OSError):
             return not isinstance(error, PermissionError | FileNotFoundError)
@@ -192,10 +186,29 @@ class Destination(ABC):
                 reason += f" (S3 at {without_secrets(self._s3_server)})"
             for secret in filter(None, self._secrets):
                 reason = reason.replace(secret, "***")
-            may_pass = not isinstance(error, Unfit) and self.may_pass(error)
-            kind = RetryableError if may_pass else TailraceError
+            is_transient = not isinstance(error, Incompatible) and self.is_transient(error)
+            kind = RetryableError if is_transient else TailraceError
             raise kind(f"Cannot {action} {self.place}: {reason}") from error
 
 
 def _is_from_s3(error: BaseException | None) -> bool:
     return type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
+
+
+class SyncedFile(io.BufferedWriter):
+    """A new file, which is durable once it is closed."""
+
+    def __init__(self, path: Path, mode: str = "w") -> None:
+        make_folder(path.parent)
+        super().__init__(io.FileIO(path, mode))
+        self._folder = path.parent
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        try:
+            self.flush()
+            os.fsync(self.fileno())
+        finally:
+            super().close()
+        sync_folder(self._folder)

@@ -11,10 +11,12 @@ import secrets
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from tailrace.connectors import Scope
+from tailrace.connectors import START_OVER, Folder, Scope, TailraceError
+from tailrace.connectors.lake.destination import DataFile, Destination
 
 _NUMBER_BITS = 32
 _TOKEN_BITS = 31  # Delta keeps a signed 64-bit integer.
+_EXTENSION = ".json"
 
 
 def file_count_name(owner: str) -> str:
@@ -71,10 +73,6 @@ def marker_name(owner: str, writer: int) -> str:
     return f"tailrace.{owner}.writer-{writer}"
 
 
-def attempt_of(delivery_name: str) -> int:
-    return int(delivery_name.partition("-")[0])
-
-
 @dataclass(frozen=True)
 class Ticket:
     """Deliveries that one commit adds."""
@@ -94,3 +92,66 @@ class Ticket:
     def of(cls, stored: bytes) -> Self:
         fields = json.loads(stored)
         return cls(**fields | {"author": Author(**fields["author"])})
+
+
+@dataclass(frozen=True)
+class Delivery:
+    author: Author
+    number: int
+    layout_id: str
+    files: list[DataFile]
+
+
+class Deliveries:
+    """Stores the deliveries that await a commit, in checkpoint storage.
+
+    A delivery is stored before its files are written, and deleted once they are committed or
+    discarded. So clean-up never has to search the table's folder, or to guess whose a file is.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def store(self, delivery: Delivery) -> None:
+        name = _name(delivery.author, delivery.number)
+        self._folder.write(name, [json.dumps(asdict(delivery)).encode()])
+
+    def read(self, author: Author, number: int) -> Delivery | None:
+        return self._read(_name(author, number))
+
+    def forget(self, author: Author, number: int) -> None:
+        self._folder.delete(_name(author, number))
+
+    def discard(self, delivery: Delivery, destination: Destination) -> None:
+        for file in delivery.files:
+            destination.delete_file(file.path)
+        self.forget(delivery.author, delivery.number)
+
+    def left_by_attempts_before(self, attempt: int) -> list[Delivery]:
+        """It also deletes the lists that a crash left half written."""
+        found = []
+        for name in self._folder.names():
+            if int(name.partition("-")[0]) >= attempt:
+                continue
+            if not name.endswith(_EXTENSION):
+                self._folder.delete(name)
+            elif delivery := self._read(name):
+                found.append(delivery)
+        return found
+
+    def _read(self, name: str) -> Delivery | None:
+        if (content := self._folder.read(name)) is None:
+            return None
+        try:
+            fields = json.loads(content)
+            files = [DataFile(**file) for file in fields["files"]]
+            return Delivery(**fields | {"author": Author(**fields["author"]), "files": files})
+        except (ValueError, KeyError, TypeError):
+            raise TailraceError(
+                f"The checkpoint file {self._folder.url_of(name)} is damaged. "
+                f"Restore it from a backup, or delete it and {START_OVER}."
+            ) from None
+
+
+def _name(author: Author, number: int) -> str:
+    return author.delivery_name(number) + _EXTENSION

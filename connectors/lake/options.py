@@ -20,21 +20,21 @@ class LakeOptions(Options):
         64 << 20,
         gt=0,
         le=1 << 30,
-        description="A writer turns its rows into files at each checkpoint, "
-        "and whenever they take this much memory.",
+        description="The memory in which a writer buffers rows. It writes files when this is "
+        "full, and at each checkpoint.",
     )
     schema_evolution: Literal["none", "add_columns"] | None = Field(
         None,
-        description="Whether nullable columns that the table lacks are added. By default only to "
-        "a table that Tailrace made.",
+        description="Whether to add nullable columns that the table lacks. By default they are "
+        "added only to a table that Tailrace created.",
     )
     on_rollback: Literal["restore", "ignore"] = Field(
         "restore",
-        description="Whether this pipeline's rows are added again after a rollback of the table.",
+        description="Whether to add this pipeline's rows again after a rollback of the table.",
     )
     format: Literal["parquet"] = Field("parquet", description="The data files' format.")
     region: str | None = Field(
-        None, alias="storage.aws_region", description="For S3. By default as in the environment."
+        None, alias="storage.aws_region", description="The S3 region. By default the environment's."
     )
     endpoint: str | None = Field(
         None,
@@ -45,13 +45,15 @@ class LakeOptions(Options):
     access_key_id: str | None = Field(
         None,
         alias="storage.aws_access_key_id",
-        description="For S3. By default the environment's credentials.",
+        description="The S3 access key. By default the environment's.",
     )
     secret_access_key: SecretStr | None = Field(
-        None, alias="storage.aws_secret_access_key", description="The key's secret."
+        None, alias="storage.aws_secret_access_key", description="The secret of the S3 access key."
     )
     session_token: SecretStr | None = Field(
-        None, alias="storage.aws_session_token", description="For temporary credentials."
+        None,
+        alias="storage.aws_session_token",
+        description="The token of temporary S3 credentials.",
     )
 
     def s3_settings(self) -> dict[str, str]:

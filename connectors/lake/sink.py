@@ -20,10 +20,10 @@ from tailrace.connectors import (
     failing_at_first_start,
 )
 from tailrace.connectors.lake import markers
-from tailrace.connectors.lake.columns import extension_for, matching_columns, stored_schema
-from tailrace.connectors.lake.deliveries import Deliveries, Delivery
-from tailrace.connectors.lake.destination import Conflict, Destination, Extension, Layout, Unfit
-from tailrace.connectors.lake.markers import Author, Ticket
+from tailrace.connectors.lake.columns import matching_columns, new_columns_for, stored_schema
+from tailrace.connectors.lake.destination import Conflict, Destination, Incompatible, NewColumns
+from tailrace.connectors.lake.layout import TableLayout
+from tailrace.connectors.lake.markers import Author, Deliveries, Delivery, Ticket
 from tailrace.connectors.lake.options import LakeOptions
 from tailrace.connectors.lake.partitions import OPTION, parse_fields
 from tailrace.connectors.lake.writer import LakeWriter
@@ -71,7 +71,7 @@ class LakeSink(Sink[OptionsT]):
             failing_at_first_start(),
             destination.naming_errors("write to"),
         ):
-            self._fit(destination, destination.peek())
+            self._check_table(destination, destination.peek())
 
     def open(self, scope: Scope, writer: int) -> Writer:
         destination = self._destination
@@ -118,41 +118,41 @@ class LakeSink(Sink[OptionsT]):
                 CONFLICT_RETRY.call(step, Conflict)
             except Conflict as conflict:
                 raise RetryableError(
-                    f"Cannot {action} {self._destination.place}: others kept changing it first, "
-                    f"for {CONFLICT_RETRY.seconds:.0f} seconds."
+                    f"Cannot {action} {self._destination.place}: other writers kept committing "
+                    f"first, for {CONFLICT_RETRY.seconds:.0f} seconds."
                 ) from conflict
 
     def _prepare_table(self) -> None:
         destination = self._destination
-        extension = self._fit(destination, destination.refresh())
-        if extension is None:
+        new_columns = self._check_table(destination, destination.refresh())
+        if new_columns is None:
             destination.create(self.new_schema, self.partitioning)
-        elif extension.added:
-            destination.extend(extension)
+        elif new_columns.added:
+            destination.extend(new_columns)
         self._recover_lost_commits()
 
-    def _fit(self, destination: Destination, exists: bool) -> Extension | None:
+    def _check_table(self, destination: Destination, exists: bool) -> NewColumns | None:
         """What must be added to the table, or None if it is missing. Raises if it does not fit."""
         destination.check_access(exists)
         if not exists:
             return None
         layout, evolution = destination.layout(), self.options.schema_evolution
-        extension = extension_for(self.new_schema, layout.schema)
+        new_columns = new_columns_for(self.new_schema, layout.schema)
         may_add = evolution == "add_columns" or (evolution is None and destination.made_by_us())
-        for path, field in extension.added.items():
+        for path, field in new_columns.added.items():
             if not field.nullable:
-                advice = "Its rows have no value for it, so declare it without NOT NULL."
+                advice = "Existing rows would be NULL in it, so declare it without NOT NULL."
             elif may_add:
                 continue
             else:
                 advice = (
-                    f"Its columns are: {', '.join(layout.schema.names)}. To have it added, give "
+                    f"Its columns are: {', '.join(layout.schema.names)}. To add the column, give "
                     "the sink schema_evolution = 'add_columns'."
                 )
-            raise Unfit(f"it has no column '{'.'.join(path)}'. {advice}")
-        columns = matching_columns(self.table.schema, extension.schema)
+            raise Incompatible(f"it has no column '{'.'.join(path)}'. {advice}")
+        columns = matching_columns(self.table.schema, new_columns.schema)
         self._check_partitioning(layout, pa.schema(columns.values()))
-        return extension
+        return new_columns
 
     def _recover_lost_commits(self) -> None:
         destination, scope = self._destination, self.runtime.scope
@@ -165,28 +165,28 @@ class LakeSink(Sink[OptionsT]):
             )
         if restores and (count := destination.undo_rollback(scope)):
             logger.warning(
-                "%s was rolled back past %d files of this pipeline, which were added again. To be "
-                "rid of rows, delete them, or give the sink on_rollback = 'ignore'.",
+                "%s was rolled back past %d files of this pipeline, which were added again. To "
+                "remove rows, delete them instead, or give the sink on_rollback = 'ignore'.",
                 destination.place,
                 count,
             )
 
-    def _check_partitioning(self, layout: Layout, written: pa.Schema) -> None:
+    def _check_partitioning(self, layout: TableLayout, written: pa.Schema) -> None:
         fields = layout.partitioning
         theirs = ", ".join(str(field) for field in fields if field.transform != "void")
         ours = ", ".join(map(str, self.partitioning))
         if ours and ours.lower() != theirs.lower():
-            raise Unfit(
+            raise Incompatible(
                 f"it is partitioned by {theirs or 'nothing'}, not by {ours}. "
                 f"Without {OPTION}, the sink follows the table."
             )
         for field in fields:
             if field.column not in written.names:
-                raise Unfit(f"it is partitioned by {field}, which is no column of this sink.")
+                raise Incompatible(f"it is partitioned by {field}, which this sink lacks.")
             if not field.applies_to(written.field(field.column).type):
-                raise Unfit(f"it is partitioned by {field}, which this sink cannot write.")
+                raise Incompatible(f"it is partitioned by {field}, which this sink cannot write.")
         if len(fields) == len(written) and not layout.files_hold_partition_columns:
-            raise Unfit("it is partitioned by every column of this sink.")
+            raise Incompatible("it is partitioned by every column of this sink.")
 
     def _committed(self, author: Author) -> int | None:
         return author.committed_by(self._destination.counter(author.marker_name))
@@ -194,13 +194,13 @@ class LakeSink(Sink[OptionsT]):
     def _add(self, ticket: Ticket) -> None:
         destination, author = self._destination, ticket.author
         if not destination.refresh():
-            raise Unfit(f"it no longer exists. Put it back, or {START_OVER}.")
+            raise Incompatible(f"it no longer exists. Put it back, or {START_OVER}.")
         self._recover_lost_commits()
         committed = self._committed(author)
         if committed == ticket.first - 1:
             self.append_files(ticket)
         elif committed is None or committed < ticket.last:
-            raise Unfit(
+            raise Incompatible(
                 f"its marker {author.marker_name} does not say whether it holds the rows of this "
                 "checkpoint. The table or the pipeline's state was replaced, or a later run has "
                 f"taken over. Put back what was replaced, or {START_OVER}."
@@ -216,8 +216,8 @@ class LakeSink(Sink[OptionsT]):
         if lost or None in read:
             if destination.refresh() and self._committed(author) != ticket.first - 1:
                 raise Conflict  # Someone else has just committed them.
-            what = f"its data file {lost[0]}" if lost else f"a list in {self.runtime.folder.url}"
-            raise Unfit(
+            what = f"its data file {lost[0]}" if lost else f"a file in {self.runtime.folder.url}"
+            raise Incompatible(
                 f"{what} is gone or damaged, and was never committed. Put it back, or {START_OVER}."
             )
         count = markers.file_count_name(author.owner)
@@ -260,9 +260,9 @@ class LakeSink(Sink[OptionsT]):
         """As `_own_files`, if removing the earlier ones is allowed and removes all their rows."""
         earlier, kept, is_mixed = self._own_files(scope)
         if is_mixed:
-            raise Unfit(
+            raise Incompatible(
                 "its files were compacted, updated or deleted, so this pipeline's rows cannot be "
-                "told from others. No row was removed. Empty the table, or write to another."
+                "told from others. No row was removed. Empty the table, or use another one."
             )
         if earlier:
             self._destination.check_removals_allowed()

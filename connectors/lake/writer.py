@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import TailraceError, Writer
-from tailrace.connectors.lake.deliveries import Deliveries, Delivery
-from tailrace.connectors.lake.destination import DataFile, Destination, Layout
-from tailrace.connectors.lake.markers import Author, Ticket, file_prefix
+from tailrace.connectors.lake.destination import DataFile, Destination
+from tailrace.connectors.lake.layout import TableLayout
+from tailrace.connectors.lake.markers import Author, Deliveries, Delivery, Ticket, file_prefix
 from tailrace.connectors.lake.partitions import folder_path, split
 
 FILES_PER_COMMIT = 1000
@@ -21,7 +21,7 @@ class LakeWriter(Writer):
     def __init__(
         self,
         destination: Destination,
-        layout: Layout,
+        layout: TableLayout,
         columns: dict[str, pa.Field],
         deliveries: Deliveries,
         author: Author,
@@ -81,9 +81,9 @@ class LakeWriter(Writer):
                 batch = self._refuse(batch, name, batch[name].is_null(), reason)
             for partition in self._layout.partitioning:
                 if partition.column == field.name and (
-                    unfit := self._layout.unfit_values(partition, batch[name].cast(field.type))
+                    refused := self._layout.refused_values(partition, batch[name].cast(field.type))
                 ):
-                    batch = self._refuse(batch, name, *unfit)
+                    batch = self._refuse(batch, name, *refused)
         return batch
 
     def _refuse(

@@ -23,29 +23,29 @@ class FileSinkOptions(Options):
     compression: Annotated[_Codec, BeforeValidator(_codec_name)] | None = Field(
         None,
         validation_alias=AliasChoices("compression", "json.compression", "parquet.compression"),
-        description="By default what the path's extension says, or else the format's own.",
+        description="The codec. By default the one in the path's extension, or the format's own.",
     )
     partition_fields: str | None = Field(
         None,
         alias="partitioning.fields",
-        description="Columns, separated by commas, whose values name the folders of their rows.",
+        description="The columns to partition by, separated by commas.",
     )
     file_size: Size | None = Field(
         None,
         gt=0,
         alias="rolling_policy.file_size",
-        description="A file ends at about this size. 128MiB if another rolling_policy is set.",
+        description="Roll a file at about this size. 128MiB if another rolling_policy is set.",
     )
     interval: Duration | None = Field(
         None,
         gt=timedelta(),
         alias="rolling_policy.interval",
-        description="A file ends this long after its first row. "
-        "30 minutes if another rolling_policy is set.",
+        description="Roll a file this long after its first row. 30 minutes if another "
+        "rolling_policy is set.",
     )
     inactivity_interval: Duration | None = Field(
         None,
         gt=timedelta(),
         alias="rolling_policy.inactivity_interval",
-        description="A file ends once it has had no row for this long.",
+        description="Roll a file that has had no new row for this long.",
     )

@@ -50,7 +50,7 @@ class PartFormat:
     def extension(self) -> str:
         return self.suffix + (_SUFFIX_BY_CODEC[self.codec] if self.codecs is _TEXT_CODECS else "")
 
-    def faults(self, batch: pa.RecordBatch) -> pa.Array | None:
+    def errors(self, batch: pa.RecordBatch) -> pa.Array | None:
         """Why the format cannot hold each row, or NULL if it can."""
         return None
 
@@ -101,7 +101,7 @@ class _RawString(PartFormat):
                 "in the query, and select nothing else but partition fields.",
             )
 
-    def faults(self, batch: pa.RecordBatch) -> pa.Array:
+    def errors(self, batch: pa.RecordBatch) -> pa.Array:
         has_break = pc.match_substring(self._stored(batch).column(0), "\n")
         reasons = pc.if_else(has_break, "its text has a line break", None)
         return pc.if_else(has_break.is_null(), "NULL is not a line of text", reasons)

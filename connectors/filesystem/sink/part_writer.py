@@ -9,25 +9,93 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import Folder, Scope, Writer, naming_errors
+from tailrace.connectors.filesystem.sink.options import FileSinkOptions
 from tailrace.connectors.filesystem.sink.part_format import PartFormat
 from tailrace.connectors.filesystem.sink.partitioning import Partitioning
-from tailrace.connectors.filesystem.sink.rolling import Gauge, RollingPolicy
 from tailrace.connectors.filesystem.sink.spool import Spool
-from tailrace.connectors.filesystem.sink.staging import Sealer, StagedFile, for_each
-from tailrace.connectors.filesystem.sink.tickets import Entry, to_tickets
+from tailrace.connectors.filesystem.sink.staging import (
+    Entry,
+    Sealer,
+    StagedFile,
+    for_each,
+    to_tickets,
+)
 from tailrace.connectors.formats.encoders import Encoder
 from tailrace.connectors.support import part_names
 
+# Flink's. They bound how long rows stay unseen, and how much one commit copies.
+_DEFAULT_FILE_SIZE = 128 << 20
+_DEFAULT_INTERVAL = timedelta(minutes=30)
+
+# Aim a little past the size, or a file would end in ever smaller row groups.
+_AIM = 1.03
+# Bytes of file for each byte of Arrow data: a first guess, and the least that is believed.
+_FIRST_EXPANSION, _LEAST_EXPANSION = 16.0, 1 / 32
 MOST_UNFINISHED_FILES = 10_000
 
 
 @dataclass(frozen=True)
-class Destination:
+class RollingPolicy:
+    file_size: int
+    interval: timedelta
+    inactivity_interval: timedelta
+
+    @classmethod
+    def of(cls, options: FileSinkOptions) -> Self | None:
+        """None if files end at every checkpoint."""
+        size, interval, silence = options.file_size, options.interval, options.inactivity_interval
+        if not (size or interval or silence):
+            return None
+        return cls(
+            size or _DEFAULT_FILE_SIZE, interval or _DEFAULT_INTERVAL, silence or timedelta.max
+        )
+
+    def is_due(self, size: int, age_seconds: float, silent_seconds: float) -> bool:
+        return (
+            size >= self.file_size
+            or age_seconds >= self.interval.total_seconds()
+            or silent_seconds >= self.inactivity_interval.total_seconds()
+        )
+
+
+class SizeEstimator:
+    """Guesses how many rows fill a file. An encoder must be flushed to tell what they came to."""
+
+    def __init__(self) -> None:
+        self._expansion = _FIRST_EXPANSION
+        self._unmeasured_bytes = 0.0
+        self._piece_size = 0
+
+    def restart(self) -> None:
+        """For another piece."""
+        self._piece_size = 0
+
+    def take(self, rows: pa.RecordBatch, measured_size: int, limit: int) -> int:
+        """How many rows like these to write before measuring, which may be more than there are."""
+        bytes_left = (limit * _AIM - measured_size) / self._expansion - self._unmeasured_bytes
+        row_bytes = max(rows.nbytes, 1) / rows.num_rows
+        count = min(max(math.ceil(bytes_left / row_bytes), 1), rows.num_rows + 1)
+        self._unmeasured_bytes += rows[:count].nbytes
+        return int(count)
+
+    def measure(self, piece_size: int) -> int:
+        """Learn from the size of the flushed piece, and return what it has grown by."""
+        growth, self._piece_size = piece_size - self._piece_size, piece_size
+        if self._unmeasured_bytes:
+            self._expansion = max(growth / self._unmeasured_bytes, _LEAST_EXPANSION)
+            self._unmeasured_bytes = 0
+        return growth
+
+
+@dataclass(frozen=True)
+class Output:
     folder: Folder
     format: PartFormat
     partitioning: Partitioning | None
@@ -55,19 +123,19 @@ class _Piece:
 class FileWriter(Writer):
     def __init__(
         self,
-        destination: Destination,
+        output: Output,
         scope: Scope,
         writer: int,
         reject: Callable[[pa.RecordBatch, pa.Array], None],
     ) -> None:
-        self._destination = destination
+        self._output = output
         self._scope = scope
         self._writer = writer
         self._reject = reject
         self._spool = Spool()
         self._spooled_between = math.inf, 0.0
-        self._gauge = Gauge()
-        self._sealer = Sealer(destination.folder)
+        self._estimator = SizeEstimator()
+        self._sealer = Sealer(output.folder)
         self._piece: _Piece | None = None
         self._unfinished: dict[str, _Part] = {}
         """By partition, the one that has gone longest without a row first."""
@@ -77,12 +145,12 @@ class FileWriter(Writer):
         self._failure: BaseException | None = None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        with self._failing_for_good():
+        with self._failing_permanently():
             if not batch.num_rows:
                 return
-            batch, folders = self._admitted(batch)
+            batch, folders = self._writable(batch)
             now = time.monotonic()
-            for records, rows in self._destination.format.records(batch) if batch.num_rows else ():
+            for records, rows in self._output.format.records(batch) if batch.num_rows else ():
                 if folders is None:
                     self._append("", records, now, now)
                     continue
@@ -92,7 +160,7 @@ class FileWriter(Writer):
                 self._drain()
 
     def prepare(self, checkpoint: int) -> list[bytes]:
-        with self._failing_for_good():
+        with self._failing_permanently():
             self._drain()
             self._end_piece()
             self._finish_due_parts()
@@ -113,20 +181,20 @@ class FileWriter(Writer):
         if piece:
             piece.file.abandon()
         with contextlib.suppress(Exception):
-            for_each(self._destination.folder.delete, names)
+            for_each(self._output.folder.delete, names)
         with contextlib.suppress(OSError):
             self._spool.close()
 
-    def _admitted(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
+    def _writable(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
         """The rows that can be written, with their folders."""
-        folders, faults = None, self._destination.format.faults(batch)
-        if self._destination.partitioning:
-            folders, more = self._destination.partitioning.folders(batch)
-            faults = more if faults is None else pc.coalesce(faults, more)
-        if faults is None or faults.null_count == len(faults):
+        folders, errors = None, self._output.format.errors(batch)
+        if self._output.partitioning:
+            folders, more = self._output.partitioning.folders(batch)
+            errors = more if errors is None else pc.coalesce(errors, more)
+        if errors is None or errors.null_count == len(errors):
             return batch, folders
-        self._reject(batch.filter(faults.is_valid()), faults.drop_null())
-        fits = faults.is_null()
+        self._reject(batch.filter(errors.is_valid()), errors.drop_null())
+        fits = errors.is_null()
         return batch.filter(fits), None if folders is None else folders.filter(fits)
 
     def _drain(self) -> None:
@@ -134,7 +202,7 @@ class FileWriter(Writer):
             for records in batches:
                 self._append(partition, records, *self._spooled_between)
             self._end_piece()
-            if self._destination.rolling is None:  # A second piece would cost a copy at the commit.
+            if self._output.rolling is None:  # A second piece would cost a copy at the commit.
                 self._finish(partition)
             elif len(self._unfinished) > MOST_UNFINISHED_FILES:
                 self._finish(next(iter(self._unfinished)))
@@ -143,13 +211,13 @@ class FileWriter(Writer):
     def _append(
         self, partition: str, records: pa.RecordBatch, first_at: float, last_at: float
     ) -> None:
-        rolling = self._destination.rolling
+        rolling = self._output.rolling
         while records.num_rows:
             piece = self._piece or self._start_piece(partition, first_at)
             part, count = piece.part, records.num_rows
             part.last_row_at = last_at
             if rolling:
-                count = self._gauge.take(records, part.size, rolling.file_size)
+                count = self._estimator.take(records, part.size, rolling.file_size)
             piece.file.write(piece.encoder.encode(records[:count]))
             if rolling and count <= records.num_rows:
                 self._measure(piece)
@@ -160,7 +228,7 @@ class FileWriter(Writer):
 
     def _measure(self, piece: _Piece) -> None:
         piece.file.write([piece.encoder.flush()])
-        piece.part.size += self._gauge.measure(piece.file.size)
+        piece.part.size += self._estimator.measure(piece.file.size)
 
     def _start_piece(self, partition: str, first_at: float) -> _Piece:
         if (part := self._unfinished.pop(partition, None)) is None:
@@ -168,9 +236,9 @@ class FileWriter(Writer):
             part = _Part(partition, self._files_started, first_at)
         self._unfinished[partition] = part
         name = part_names.piece_name(self._staged_name(part), part.pieces)
-        encoder = self._destination.format.new_encoder()
-        self._piece = _Piece(part, StagedFile(self._destination.folder, name), encoder)
-        self._gauge.restart()
+        encoder = self._output.format.new_encoder()
+        self._piece = _Piece(part, StagedFile(self._output.folder, name), encoder)
+        self._estimator.restart()
         if not part.pieces:
             self._piece.file.write([encoder.begin()])
         part.pieces += 1
@@ -185,7 +253,7 @@ class FileWriter(Writer):
             self._piece = None
 
     def _finish_due_parts(self) -> None:
-        rolling, now = self._destination.rolling, time.monotonic()
+        rolling, now = self._output.rolling, time.monotonic()
         for part in list(self._unfinished.values()):
             age, silence = now - part.first_row_at, now - part.last_row_at
             if rolling is None or rolling.is_due(part.size, age, silence):
@@ -201,20 +269,20 @@ class FileWriter(Writer):
         return to_tickets((self._entry(part), part.size) for part in parts)
 
     def _entry(self, part: _Part) -> Entry:
-        destination = self._destination
-        number = part.number if destination.rolling or destination.partitioning else None
+        output = self._output
+        number = part.number if output.rolling or output.partitioning else None
         name = part_names.published_name(
-            self._scope, self._checkpoint, self._writer, destination.format.extension, number
+            self._scope, self._checkpoint, self._writer, output.format.extension, number
         )
         return Entry(self._staged_name(part), part.partition + name, part.pieces)
 
     @contextlib.contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
+    def _failing_permanently(self) -> Iterator[None]:
         """After one failure some rows are missing, so no later call may succeed."""
         if self._failure:
             raise self._failure
         try:
-            with naming_errors("write to", self._destination.folder.url):
+            with naming_errors("write to", self._output.folder.url):
                 yield
         except BaseException as failure:
             self._failure = failure

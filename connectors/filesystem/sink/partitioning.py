@@ -24,7 +24,9 @@ class Partitioning:
         self.fields = [_field(name.strip(), table.schema) for name in written.split(",")]
         if len(set(self.fields)) < len(self.fields):
             raise OptionError(_OPTION, "A partition field is named twice.")
-        self._room = _LONGEST_PATH_BYTES - _FILE_NAME_BYTES - len(path.encode(errors="replace"))
+        self._most_bytes = (
+            _LONGEST_PATH_BYTES - _FILE_NAME_BYTES - len(path.encode(errors="replace"))
+        )
         self._name_sqls = [
             _name_sql(f"c{place}", table.schema.field(name))
             for place, name in enumerate(self.fields)
@@ -53,22 +55,24 @@ class Partitioning:
         labels = _labels(values)
         examples = np.empty(labels.max() + 1, np.int64)
         examples[labels] = np.arange(len(labels))
-        return [each.take(labels) for each in self._spelt(values.take(examples))]
+        return [each.take(labels) for each in self._folders_and_errors(values.take(examples))]
 
-    def _spelt(self, values: pa.RecordBatch) -> list[pa.Array]:
+    def _folders_and_errors(self, values: pa.RecordBatch) -> list[pa.Array]:
         names = value_text.select(self._name_sqls, values)
         columns = [f"c{place}" for place in range(len(names))]
         folder = "concat({}, '/')".format(", '/', ".join(columns))
-        faults = [
+        errors = [
             f"WHEN {column} IS NULL THEN '{field} is the word that stands for NULL in a folder' "
             f"WHEN strlen({column}) > {_LONGEST_NAME_BYTES} THEN '{field} is too long for a "
             f"folder, whose name has at most {_LONGEST_NAME_BYTES} bytes once it is escaped'"
             for column, field in zip(columns, self.fields, strict=True)
         ]
         length = " + ".join(f"strlen({column}) + 1" for column in columns)
-        too_deep = f"WHEN {length} > {self._room} THEN 'its partition folders make too long a path'"
-        fault = f"CASE {' '.join(faults)} {too_deep} END"
-        return value_text.select([folder, fault], pa.record_batch(names, names=columns))
+        too_deep = (
+            f"WHEN {length} > {self._most_bytes} THEN 'its partition folders make too long a path'"
+        )
+        error = f"CASE {' '.join(errors)} {too_deep} END"
+        return value_text.select([folder, error], pa.record_batch(names, names=columns))
 
 
 def _labels(values: pa.RecordBatch) -> Indices:

@@ -82,9 +82,8 @@ def copy_if_absent(folder: Folder, source: str, target: str, note: str) -> None:
             _abort(store, upload)
         plan = json.loads(earlier)
     try:
-        if (
-            plan["UploadId"] != upload["UploadId"]
-        ):  # S3 may answer a second completion with success.
+        # S3 may answer a second completion with success.
+        if plan["UploadId"] != upload["UploadId"]:
             store.call_s3("list_parts", **place, UploadId=plan["UploadId"])
         store.call_s3("complete_multipart_upload", **place, **plan, IfNoneMatch="*")
     except OSError as error:

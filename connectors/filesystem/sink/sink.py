@@ -17,13 +17,12 @@ from tailrace.connectors import (
     naming_errors,
     require,
 )
-from tailrace.connectors.filesystem.sink import s3, tickets
+from tailrace.connectors.filesystem.sink import s3
 from tailrace.connectors.filesystem.sink.options import FileSinkOptions
 from tailrace.connectors.filesystem.sink.part_format import choose_format
-from tailrace.connectors.filesystem.sink.part_writer import Destination, FileWriter
+from tailrace.connectors.filesystem.sink.part_writer import FileWriter, Output, RollingPolicy
 from tailrace.connectors.filesystem.sink.partitioning import Partitioning
-from tailrace.connectors.filesystem.sink.rolling import RollingPolicy
-from tailrace.connectors.filesystem.sink.staging import check_writable, for_each
+from tailrace.connectors.filesystem.sink.staging import check_writable, commit_files, for_each
 from tailrace.connectors.support.part_names import (
     PUBLISHED,
     STAGED,
@@ -72,12 +71,12 @@ class FileSink(Sink[FileSinkOptions]):
     def open(self, scope: Scope, writer: int) -> Writer:
         check_writable(self._folder)
         rolling = RollingPolicy.of(self.options)
-        destination = Destination(self._folder, self._format, self._partitioning, rolling)
-        return FileWriter(destination, scope, writer, lambda *refused: self.reject(*refused))
+        output = Output(self._folder, self._format, self._partitioning, rolling)
+        return FileWriter(output, scope, writer, lambda *refused: self.reject(*refused))
 
     def commit(self, ticket: bytes) -> None:
         with s3.naming_server(self._folder):
-            tickets.commit(ticket, self._folder, self._format)
+            commit_files(ticket, self._folder, self._format)
 
     def discard_staged(self, scope: Scope) -> None:
         with s3.naming_server(self._folder):

@@ -7,12 +7,11 @@ from typing import TypeVar
 import pyarrow as pa
 
 from tailrace.connectors import TailraceError, UsageError
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.readers.avro import read_header
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetFile, is_being_written
-from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
+from tailrace.connectors.filesystem.source.tracking.inputs import Inputs, Partition
 from tailrace.connectors.filesystem.source.tracking.missing_columns import spread_over
-from tailrace.connectors.filesystem.source.tracking.partitions import with_partition_columns
-from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro import block_reader
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.inference import (
@@ -22,12 +21,13 @@ from tailrace.connectors.formats.inference import (
     infer_json,
     json_sample,
     merge_schemas,
+    text_type,
     united_fields,
 )
 from tailrace.connectors.formats.json import JsonDecoder, JsonLines
 from tailrace.connectors.formats.layout import SAMPLE_BYTES
 from tailrace.connectors.formats.sampling import INFERRED, SPARSE
-from tailrace.connectors.formats.values import fold, plain_type
+from tailrace.connectors.formats.values import ParseOptions, fold, plain_type
 
 SAMPLED_BYTES = 2 << 20
 _SAMPLED_FILES = 8
@@ -53,7 +53,7 @@ def infer_columns(inputs: Inputs, files: Mapping[str, Status]) -> pa.Schema:
             if inputs.options.csv_header:
                 schemas += _other_schemas(inputs, others, schemas)
             stored = _united(schemas, may_differ=inputs.options.csv_header)
-    return with_partition_columns(stored, [inputs.partition(name) for name in files])
+    return _with_partition_columns(stored, [inputs.partition(name) for name in files])
 
 
 def check_declared_keys(inputs: Inputs, files: Mapping[str, Status]) -> None:
@@ -72,13 +72,22 @@ def check_declared_keys(inputs: Inputs, files: Mapping[str, Status]) -> None:
         ):
             for name, status in chosen:
                 with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
-                    head = inputs.content(name, status).read(0, length)
-                    if objects := json_sample(head, len(head) < length, inputs.options):
+                    if objects := json_sample(*inputs.head(name, status, length), inputs.options):
                         yield objects
         yield from _last_objects(inputs, *listed[-1])
 
-    with inputs.naming_faults(listed[0][0]):
+    with inputs.naming_format_errors(listed[0][0]):
         JsonDecoder(inputs.schema, inputs.options).mismatches.check_sample(samples())
+
+
+def _with_partition_columns(schema: pa.Schema, partitions: Sequence[Partition]) -> pa.Schema:
+    """Add a column for each key that all the files have in their folders, and not in themselves."""
+    for key in partitions[0]:
+        if fold(key) not in map(fold, schema.names) and all(key in each for each in partitions):
+            texts = pa.array({each[key] for each in partitions} - {None, ""}, pa.string())
+            kind = text_type(texts, ParseOptions()) if len(texts) else pa.string()
+            schema = schema.append(pa.field(key, kind, metadata={INFERRED: b""}))
+    return schema
 
 
 def _first_samples(
@@ -88,7 +97,7 @@ def _first_samples(
     samples: list[SampleT] = []
     sampled_bytes, waiting = 0, iter(files)
     for name, status in waiting:
-        with inputs.naming_faults(name):
+        with inputs.naming_format_errors(name):
             found = sample(inputs, name, status) if status.size else None
         if found is not None:
             samples.append(found)
@@ -108,13 +117,13 @@ def _infer_objects(inputs: Inputs, files: Files) -> pa.Schema:
     others = spread_over(others, inputs.files)
     for name, status in others:
         with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
-            head = inputs.content(name, status).read(0, SAMPLE_BYTES)
-            objects = json_sample(head, len(head) < SAMPLE_BYTES, inputs.options)
+            head, is_whole = inputs.head(name, status)
+            objects = json_sample(head, is_whole, inputs.options)
             if objects is not None and len(objects):
                 count = len(objects) * SAMPLED_BYTES // (len(others) * len(head))
                 samples.append(objects[: max(count, 1)])
     samples += _last_objects(inputs, *files[-1])
-    with inputs.naming_faults(files[0][0]):
+    with inputs.naming_format_errors(files[0][0]):
         return infer_json(samples, inputs.options)
 
 
@@ -154,14 +163,14 @@ def _other_schemas(inputs: Inputs, files: Files, known: Sequence[pa.Schema]) -> 
     for name, status in spread_over(files, inputs.files)[::-1]:
         with contextlib.suppress(TailraceError, FormatError):  # Its own reader reports it.
             if inputs.format_of(name) == "csv":
-                head = inputs.content(name, status).read(0, SAMPLE_BYTES)
-                names = csv_names(head, len(head) < SAMPLE_BYTES, inputs.options)
+                head, is_whole = inputs.head(name, status)
+                names = csv_names(head, is_whole, inputs.options)
                 if (header := frozenset(map(fold, names))) in headers:
                     empty = [fold(each.name) for each in fields if each.type == pa.null()]
                     if header.isdisjoint(empty) or not tries_left:
                         continue
                     tries_left -= 1
-                schema = infer_csv(head, len(head) < SAMPLE_BYTES, inputs.options)
+                schema = infer_csv(head, is_whole, inputs.options)
             else:
                 schema = _infer_file(inputs, name, status) if status.size else None
             if schema is not None and schema not in seen:

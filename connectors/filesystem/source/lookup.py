@@ -21,7 +21,7 @@ from tailrace.connectors import (
     TailraceError,
 )
 from tailrace.connectors.filesystem.files import FileSet
-from tailrace.connectors.filesystem.status import UNSETTLED, Status
+from tailrace.connectors.filesystem.listing import UNSETTLED, Status
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.replay import replay
 
@@ -118,5 +118,5 @@ def _bad_row(chunk: Chunk, table: Table, record: int, detail: str) -> TailraceEr
     positions, _ = chunk.describe(np.array([record]))
     return TailraceError(
         f"Bad data in the lookup table {table.name}, at {positions[0]}: {detail}\n"
-        "  Mend it and run again. A lookup sets no row aside."
+        "  Fix the row and run again. bad_data does not apply to a lookup table."
     )

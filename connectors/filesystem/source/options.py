@@ -15,15 +15,15 @@ Format = Literal["json", "debezium_json", "csv", "parquet", "avro", "raw_string"
 class FileSourceOptions(DecodingOptions):
     path: str = Field(
         min_length=1,
-        description="A file, a folder (read recursively) or a glob, at any fsspec URL. "
-        "A name that exists is never a glob.",
+        description="A file, a folder (read recursively) or a glob, at any fsspec URL. A path "
+        "that exists is never treated as a glob.",
     )
     format: Annotated[Format, BeforeValidator(str.lower)] | None = Field(
         None,
-        description="By default, what the extension says: .json, .jsonl, .ndjson, .csv, .tsv, "
-        ".parquet or .avro.",
+        description="The files' format. By default it comes from the extension: .json, .jsonl, "
+        ".ndjson, .csv, .tsv, .parquet or .avro.",
     )
-    watch: bool = Field(False, description="Keep reading new files and new lines, without end.")
+    watch: bool = Field(False, description="Whether to keep reading new files and lines.")
     forget_deleted_after: Duration = Field(
         timedelta(days=1),
         description="How long a file that was read and then deleted is remembered. "
@@ -31,19 +31,19 @@ class FileSourceOptions(DecodingOptions):
     )
     changed_files: Literal["fail", "reread"] = Field(
         "fail",
-        description="'reread': a file whose read part has changed is read again from its start, "
-        "and one that was deleted half read is given up.",
+        description="What to do if bytes that were read have changed. 'reread' reads the file "
+        "again from its start, and skips the rest of a deleted one.",
     )
     split_size: Size = Field(
         64 << 20,
         gt=0,
-        description="Larger files are read in parts of this size, in parallel. Unless it is set, "
-        "a file is read whole where its order decides ties on a time.",
+        description="Larger files are read in parallel splits of this size. If it is not set, a "
+        "file is one split where its row order breaks ties in time.",
     )
     encoding: str | None = Field(
         None,
-        description="Of text files that are not UTF-8, such as 'cp1252' or 'utf-16'. "
-        "It is never detected.",
+        description="The character encoding of text files, such as 'cp1252' or 'utf-16'. By "
+        "default UTF-8. It is never detected.",
     )
     lookup_refresh_interval: Duration = Field(
         timedelta(seconds=10),

@@ -1,6 +1,5 @@
 """Reads JSON, CSV, Parquet, Avro, lines and Debezium events from a file, a folder or a glob."""
 
-import json
 import math
 import sys
 from collections.abc import Collection, Sequence
@@ -20,23 +19,25 @@ from tailrace.connectors import (
     require,
 )
 from tailrace.connectors.filesystem.sink import s3
-from tailrace.connectors.filesystem.source.discovery.lister import Lister
 from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
+from tailrace.connectors.filesystem.source.lister import Lister
 from tailrace.connectors.filesystem.source.lookup import FileLookup
 from tailrace.connectors.filesystem.source.options import FileSourceOptions
-from tailrace.connectors.filesystem.source.readers.avro import AvroFileReader, Run
-from tailrace.connectors.filesystem.source.readers.changes import ChangeReader
-from tailrace.connectors.filesystem.source.readers.parquet import Cursor, ParquetReader
-from tailrace.connectors.filesystem.source.readers.text import Buffer, TextReader
-from tailrace.connectors.filesystem.source.tracking.change_log import ChangeLog
-from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs, Shelf
+from tailrace.connectors.filesystem.source.readers.avro import AvroFileReader
+from tailrace.connectors.filesystem.source.readers.changes import (
+    ChangeLog,
+    ChangeReader,
+    positions_in,
+)
+from tailrace.connectors.filesystem.source.readers.parquet import ParquetReader
+from tailrace.connectors.filesystem.source.readers.text import TextReader
+from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.formats.avro import require_avro
 from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumCapableSource
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
-_SHELVED_READERS = 16
 _UNSTRUCTURED = pa.field("value", pa.string())
 
 
@@ -56,9 +57,6 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             require("s3fs", "s3", "Reading from S3", "path")
         self._inputs = Inputs(options, table)
         self._lister = Lister(self._inputs)
-        self._buffers: Shelf[Buffer] = Shelf(_SHELVED_READERS)
-        self._cursors: Shelf[tuple[Cursor, Cursor]] = Shelf(_SHELVED_READERS)
-        self._runs: Shelf[Run] = Shelf(_SHELVED_READERS)
         if options.format == "avro":
             require_avro()
         if options.format in RAW_TYPES:
@@ -66,9 +64,10 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         options.check_json_options(options.format or "json")
         if options.json_unstructured:
             _check_unstructured(options, table.schema)
-        if self.emits_changes and options.changed_files != "fail":
-            raise OptionError("changed_files", "Changes cannot be read again out of their order.")
         if self.emits_changes:
+            if options.changed_files != "fail":
+                reason = "Debezium events cannot be read again, since they must apply in order."
+                raise OptionError("changed_files", reason)
             self.metadata_types = METADATA_TYPES | EVENT_METADATA_TYPES
 
     @property
@@ -112,15 +111,13 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
 
     @staticmethod
     def describe_position(split: Split) -> object:
-        def describe(stored: bytes) -> dict[str, int]:
-            position = Position.of(Split(split.id, stored))
+        def describe(position: Position) -> dict[str, int]:
             return {"offset": position.offset, "count": position.count}
 
         try:
             if split.position.startswith(b"{"):  # One split reads all the files of a changelog.
-                files = json.loads(split.position)
-                return {name: describe(bytes.fromhex(digits)) for name, digits in files.items()}
-            return describe(split.position)
+                return {name: describe(each) for name, each in positions_in(split).items()}
+            return describe(Position.of(split))
         except (TailraceError, ValueError):
             return Source.describe_position(split)
 
@@ -136,11 +133,9 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         if self.emits_changes:
             return ChangeReader(self.options, self.table, split, columns, metadata)
-        if self._inputs.format_of(file_name(split)) == "parquet":
-            return ParquetReader(self._read_inputs, split, columns, metadata, self._cursors)
-        if self._inputs.format_of(file_name(split)) == "avro":
-            return AvroFileReader(self._read_inputs, split, columns, metadata, self._runs)
-        return TextReader(self._read_inputs, split, columns, metadata, self._buffers)
+        readers = {"parquet": ParquetReader, "avro": AvroFileReader}
+        reader = readers.get(self._inputs.format_of(file_name(split)), TextReader)
+        return reader(self._read_inputs, split, columns, metadata)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
         return FileLookup(

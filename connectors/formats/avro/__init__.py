@@ -7,8 +7,8 @@ from tailrace.connectors.formats.avro.container import (
     DamagedBlockError,
     block_reader,
 )
-from tailrace.connectors.formats.avro.datums import require_avro
 from tailrace.connectors.formats.avro.encoder import AvroEncoder
+from tailrace.connectors.formats.avro.reader import require_avro
 
 __all__ = [
     "AvroEncoder",

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tailrace.connectors.formats.avro.datums import DatumParser
 from tailrace.connectors.formats.avro.encoder import MAGIC, SYNC_BYTES
-from tailrace.connectors.formats.avro.reader import AvroReader
+from tailrace.connectors.formats.avro.reader import AvroReader, DatumParser
 from tailrace.connectors.formats.avro.schema import AvroType, parse_schema
 from tailrace.connectors.formats.errors import Column, FormatError
 from tailrace.connectors.formats.values.binary_values import read_varint, varint
@@ -77,11 +76,8 @@ class Container:
                 return None
             if size <= limit and data[offset + size : end] != self.sync:
                 raise ValueError("it does not end in the file's marker")
-            raw = (
-                None
-                if size > limit
-                else _DECOMPRESS[self.codec](data[offset : offset + size], limit + 1)
-            )
+            decompress = _DECOMPRESS[self.codec]
+            raw = None if size > limit else decompress(data[offset : offset + size], limit + 1)
         except IndexError:
             return None
         except (ValueError, OSError, zlib.error, lzma.LZMAError) as error:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats.arrays import as_mask, bytes_of, spread
 from tailrace.connectors.formats.avro.schema import AvroType, derive_schema, parse_schema
 from tailrace.connectors.formats.encoders import Encoder, Piece, rows_per_slice
@@ -24,7 +25,6 @@ from tailrace.connectors.formats.values.binary_values import (
     varints,
 )
 from tailrace.connectors.formats.values.logical_times import counted_by
-from tailrace.dataflow.errors import OptionError
 
 MAGIC = b"Obj\x01"
 SYNC_BYTES = 16

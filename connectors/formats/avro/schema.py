@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats.errors import FormatError, type_name
 from tailrace.connectors.formats.values.binary_values import MAX_PRECISION
-from tailrace.dataflow.errors import OptionError
 
 MAX_NESTING = 48
 _MAX_TYPES = 20_000
@@ -100,10 +100,8 @@ class _Parser:
     def parse(self, spec: Any, namespace: str, above: tuple[str, ...]) -> AvroType:
         self._count += 1
         is_unrolled = self.is_recursive and self._recursion_depth > 1
-        if (
-            self._count > (_MAX_TYPES_UNROLLED if is_unrolled else _MAX_TYPES)
-            or len(above) > MAX_NESTING
-        ):
+        most_types = _MAX_TYPES_UNROLLED if is_unrolled else _MAX_TYPES
+        if self._count > most_types or len(above) > MAX_NESTING:
             raise _TooLarge
         if isinstance(spec, list):
             branches = tuple(self.parse(each, namespace, (*above, "")) for each in spec)

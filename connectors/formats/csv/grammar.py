@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
@@ -210,7 +210,7 @@ class CsvGrammar:
         return pc.replace_substring_regex(records, field_start, r"\1\2\3")
 
     def _advice(self) -> Iterator[tuple[str, str]]:
-        """What a malformed record may show, and the option that would then mend it."""
+        """What a malformed record may show, and the option that would then fix it."""
         if not self.quoting.comment:
             yield "^#", "; if it is a comment, set 'csv.comment' = '#'"
         if not self.quoting.escape:
@@ -257,10 +257,8 @@ class CsvGrammar:
     def _field(self) -> str:
         escape = members_of(self.quoting.escape)
         ends = rf"{self._mark}{escape}\r\n"
-        first, other = (
-            f"[^{members_of(self.quoting.quote + ' ' * self.is_padded)}{ends}]",
-            f"[^{ends}]",
-        )
+        first = f"[^{members_of(self.quoting.quote + ' ' * self.is_padded)}{ends}]"
+        other = f"[^{ends}]"
         if escape:
             first, other = (rf"(?:{each}|{escape}[^\r\n])" for each in (first, other))
         return f"(?:{self._quoted}|{first}{other}*|)"

@@ -11,7 +11,7 @@ from tailrace.connectors.formats.csv.grammar import Quoting
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.layout import FILE_NOT_UTF8, bom_length, newline_of
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.columns import fold, locate
+from tailrace.connectors.formats.values import fold, locate
 
 DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50

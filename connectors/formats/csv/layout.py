@@ -1,17 +1,27 @@
 """Decodes the records of a CSV file into the table's columns."""
 
+import codecs
 import copy
-from collections.abc import Callable, Collection, Hashable, Sequence
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
-from tailrace.connectors.formats.arrays import Mask, as_mask, bytes_of, cut, only
-from tailrace.connectors.formats.csv.conventions import day_first_shown_by, separator_shown_by
-from tailrace.connectors.formats.csv.fields import chosen_null_words, split_fields
+from tailrace.connectors import Indices
+from tailrace.connectors.formats.arrays import (
+    Mask,
+    as_mask,
+    bytes_of,
+    cut,
+    only,
+    spread,
+    utf8_or_null,
+)
 from tailrace.connectors.formats.csv.grammar import CsvGrammar, Quoting
 from tailrace.connectors.formats.csv.header import (
     Row,
@@ -21,6 +31,7 @@ from tailrace.connectors.formats.csv.header import (
     refuse_missing_header,
 )
 from tailrace.connectors.formats.errors import (
+    NOT_UTF8,
     Decoded,
     FormatError,
     RowErrors,
@@ -43,11 +54,9 @@ from tailrace.connectors.formats.sampling import (
     is_settled,
     wants_every_column,
 )
+from tailrace.connectors.formats.values import ParseOptions, fold, locate, read_values, warn_once
 from tailrace.connectors.formats.values.binary_values import join_bytes
-from tailrace.connectors.formats.values.columns import fold, locate, warn_once
-from tailrace.connectors.formats.values.nested import read_values
 from tailrace.connectors.formats.values.numbers import evident_separator, is_number
-from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import is_time
 from tailrace.connectors.formats.values.times import evident_day_first
 
@@ -56,6 +65,8 @@ _MAY_BE_ROWS = (
     "a quoted field spans lines that each look like a row; set 'csv.quote' = '' if quotes are "
     "only text, or 'csv.quote' = '\"' if this is one row"
 )
+_LATER_DIGIT = re.compile(rb"(?<=[0-9])[0-9]|[1-9]")
+_DAY_AND_MONTH = re.compile(rb"[^0-9]*[0-9][0-9]?[-/.]")
 
 
 class CsvLayout(Layout):
@@ -182,26 +193,43 @@ class CsvLayout(Layout):
             data = data + b"\n" if final and data else data[: data.rfind(b"\n") + 1]
         if (columns := self._grammar.columns_of(data)) is None or not _is_utf8(data):
             return None
-        nulls = set(map(str.encode, chosen_null_words(self._options) or ()))
+        nulls = set(map(str.encode, _chosen_null_words(self._options) or ()))
 
         def values_of(names: Sequence[str]) -> set[bytes]:
             return set().union(*(columns[self._places[name]] for name in names)) - nulls
 
-        separator = options.csv_decimal_separator or separator_shown_by(values_of(numbers))
-        parsing, day_first = self._parsing, day_first_shown_by(values_of(times))
+        separator = options.csv_decimal_separator or _separator_shown_by(values_of(numbers))
+        parsing, day_first = self._parsing, _day_first_shown_by(values_of(times))
         if (parsing.decimal_separator, parsing.day_first) == (separator, day_first):
             return parsing
         return replace(parsing, decimal_separator=separator, day_first=day_first)
 
     def without_null_words(self, text: pa.Array) -> pa.Array:
-        words = pa.array(chosen_null_words(self._options) or _NULL_WORDS)
+        words = pa.array(_chosen_null_words(self._options) or _NULL_WORDS)
         return only(text, ~as_mask(pc.is_in(pc.ascii_trim_whitespace(text), words)))
 
     def _split(
         self, records: pa.Array, columns: Sequence[str], grammar: CsvGrammar | None = None
     ) -> tuple[list[pa.Array], RowErrors, Mask]:
+        """The text of these columns, each record's error, and which records are not empty."""
+        grammar, options = grammar or self._grammar, self._options
         places = [self._places[name] for name in columns]
-        return split_fields(records, grammar or self._grammar, places, self._options)
+        read = partial(_read_fields, records, grammar, places, options)
+        present = ~grammar.is_empty(records, options.csv_skip_empty_rows)
+        present &= as_mask(records.is_valid())
+        is_utf8 = as_mask(utf8_or_null(records).is_valid())
+        usable = present & is_utf8
+        # Without quotes, Arrow's own check of the field count is enough.
+        if grammar.is_plain(records):
+            try:
+                texts = read(usable)
+                return texts, error_where(~is_utf8, NOT_UTF8), present
+            except pa.ArrowInvalid:
+                pass
+        well_formed = grammar.is_well_formed(records)
+        malformed = grammar.errors(records, usable & ~well_formed)
+        errors = first_error([error_where(~is_utf8, NOT_UTF8), malformed])
+        return read(usable & well_formed), errors, present
 
     def _spans_lines(self, records: pa.Array) -> bool:
         """Whether any record has a line end before its last byte."""
@@ -276,3 +304,80 @@ def csv_layout(
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
+
+
+def _read_fields(
+    records: pa.Array,
+    grammar: CsvGrammar,
+    places: Sequence[int],
+    options: DecodingOptions,
+    usable: Mask,
+) -> list[pa.Array]:
+    from pyarrow import csv
+
+    rows = np.flatnonzero(usable)
+    if not len(rows):
+        return [pa.nulls(len(records), pa.string()) for _ in places]
+    kept = records if usable.all() else records.take(rows)
+    data = pa.py_buffer(bytes_of(grammar.for_arrow(kept)))
+    if data[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow drops one, but this one is data.
+        data = pa.py_buffer(codecs.BOM_UTF8 + data.to_pybytes())
+    wanted = list(map(str, places))
+    included = sorted(set(wanted)) or ["0"]
+    names = list(map(str, range(grammar.width)))
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        csv.ParseOptions(
+            delimiter=grammar.delimiter,
+            quote_char=grammar.quoting.quote or False,
+            escape_char=grammar.quoting.escape or False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+        ),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(included, pa.string()),
+            include_columns=included,
+            null_values=_chosen_null_words(options) or [""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    if table.num_rows != len(rows):
+        raise pa.ArrowInvalid("a carriage return was taken for the end of a record")
+    texts = [table[name].combine_chunks() for name in wanted]
+    return texts if usable.all() else [spread(text, rows, len(records)) for text in texts]
+
+
+def _chosen_null_words(options: DecodingOptions) -> list[str] | None:
+    """The words that the table's options say mean NULL, or None if they do not say."""
+    written = options.csv_null_values
+    return None if written is None else ["", *map(str.strip, written.split(","))]
+
+
+# Many small files repeat the same shapes of values, so the answers are cached by shape.
+@lru_cache(4096)
+def _separator_of_shapes(fields: frozenset[bytes]) -> str | None:
+    return evident_separator(_unquoted(fields))
+
+
+@lru_cache(4096)
+def _day_first_of_shapes(fields: frozenset[bytes]) -> bool | None:
+    return evident_day_first(_unquoted(fields))
+
+
+def _unquoted(fields: Collection[bytes]) -> pa.Array:
+    text = pa.array(fields, pa.string())
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, '(?s)^"(.*)"$', r"\1"))
+
+
+def _separator_shown_by(fields: Iterable[bytes]) -> str | None:
+    """The decimal separator that these numbers show, if they show one."""
+    marked = filterfalse(bytes.isdigit, fields)
+    return _separator_of_shapes(frozenset(map(partial(_LATER_DIGIT.sub, b"1"), marked)))
+
+
+def _day_first_shown_by(fields: Iterable[bytes]) -> bool | None:
+    """Whether these dates have the day before the month, if they show it."""
+    return _day_first_of_shapes(frozenset(filter(_DAY_AND_MONTH.match, fields)))

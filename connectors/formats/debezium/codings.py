@@ -14,6 +14,7 @@ from tailrace.connectors.formats.debezium import times
 from tailrace.connectors.formats.errors import Column, first_error
 from tailrace.connectors.formats.schemas import shapes
 from tailrace.connectors.formats.schemas.shapes import Leaf, Shape
+from tailrace.connectors.formats.values import ParseOptions, read_values
 from tailrace.connectors.formats.values.binary_values import (
     MAX_PRECISION,
     decimal_type,
@@ -21,8 +22,6 @@ from tailrace.connectors.formats.values.binary_values import (
     join_bytes,
 )
 from tailrace.connectors.formats.values.logical_times import BY_CONNECT_NAME, Counted
-from tailrace.connectors.formats.values.nested import read_values
-from tailrace.connectors.formats.values.parse_options import ParseOptions
 
 BASE64_TEXT = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 HEX_TEXT = r"^(?:[0-9a-f]{2})*$"

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices, Problems, RowRecords
+from tailrace.connectors import Indices, OptionError, Problems, Revisions, RowRecords, batch_of
 from tailrace.connectors.formats.arrays import (
     Mask,
     as_mask,
@@ -40,8 +40,9 @@ from tailrace.connectors.formats.errors import (
     with_inference_advice,
 )
 from tailrace.connectors.formats.json.decoder import broken_objects
-from tailrace.connectors.formats.json.mismatches import MismatchCheck
+from tailrace.connectors.formats.json.key_checks import MismatchCheck
 from tailrace.connectors.formats.options import ValueOptions, encodings_of
+from tailrace.connectors.formats.values import ParseOptions, read_scalars
 from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
     has_long_number,
@@ -50,12 +51,7 @@ from tailrace.connectors.formats.values.nested import (
     read_objects,
     starts_with,
 )
-from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.connectors.formats.values.scalars import read_scalars
-from tailrace.dataflow.changes.revisions import Revisions
 from tailrace.dataflow.changes.unchanged import NO_ROW, column_of_path, completed
-from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.plan.schemas import batch_of
 
 _TIME = pa.timestamp("us")
 # Debezium's own names, then Flink's.

@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Flag, Indices, Revisions
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, matches, only
 from tailrace.connectors.formats.options import DebeziumOptions
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.formats.values.nested import is_json, member_texts, starts_with, texts_at
 from tailrace.connectors.formats.values.numbers import read_numbers, read_plain_numbers
-from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.dataflow.changes.revisions import Flag, Revisions
 from tailrace.dataflow.changes.unchanged import kept_lists, kept_masks
 from tailrace.dataflow.kernels.hashing import hash_keys
 
@@ -91,11 +90,9 @@ class Events(NamedTuple):
 
     def capture_times_ns(self) -> Indices:
         exact = whole_numbers(self.captured_ns)
-        return (
-            exact
-            if exact.all()
-            else np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
-        )
+        if exact.all():
+            return exact
+        return np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
 
     def positions(self) -> Indices:
         """In PostgreSQL's or MySQL's log, or 0."""
@@ -202,17 +199,14 @@ def with_doubts(
         return revisions
     may_move = events.has_op("c")[records] & (revisions["position"] != 0)
     is_update = (events.has_op("u") & as_mask(events.before.is_null()))[records]
-    is_partial, kept = (
-        events.is_postgres[records] & (may_move | is_update),
-        kept_masks(revisions.kept),
-    )
+    is_partial = events.is_postgres[records] & (may_move | is_update)
+    kept = kept_masks(revisions.kept)
     doubted = {
         name: is_partial & as_mask(values.is_null()) & ~kept.get(name, np.False_)
         for name, values in lacking.items()
     }
-    flags = revisions["flags"] | (may_move & np.logical_or.reduce(list(doubted.values()))) * int(
-        Flag.MOVE
-    )
+    moves = may_move & np.logical_or.reduce(list(doubted.values()))
+    flags = revisions["flags"] | moves * int(Flag.MOVE)
     flags |= int(Flag.KEEPS_DOUBTED) if options.debezium_null_for_long else 0
     return revisions.having(flags=flags, doubted=kept_lists(doubted, len(records)))
 

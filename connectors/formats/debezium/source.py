@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from tailrace.connectors.api.source import Source
+from tailrace.connectors import Source
 from tailrace.connectors.formats.options import DebeziumOptions
 
 OptionsT = TypeVar("OptionsT", bound=DebeziumOptions)

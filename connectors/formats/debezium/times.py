@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only
 from tailrace.connectors.formats.debezium.events import whole_numbers
 from tailrace.connectors.formats.values.logical_times import DAY_US, INFINITY_US, as_kind

@@ -25,11 +25,10 @@ from tailrace.connectors.formats.debezium.events import whole_numbers
 from tailrace.connectors.formats.debezium.times import INTERVAL
 from tailrace.connectors.formats.errors import Column, first_error, unreadable
 from tailrace.connectors.formats.options import ValueOptions, encodings_of
+from tailrace.connectors.formats.values import fold, is_number
 from tailrace.connectors.formats.values.binary_values import decimal_type, decimals_from_bytes
-from tailrace.connectors.formats.values.columns import fold
 from tailrace.connectors.formats.values.logical_times import DAY_US, ENDLESS_DAYS, infinity_signs
 from tailrace.connectors.formats.values.nested import member_texts, read_values, rebuild_lists
-from tailrace.connectors.formats.values.numbers import is_number
 from tailrace.connectors.formats.values.parse_options import MICROSECONDS_PER_UNIT
 from tailrace.connectors.formats.values.scalars import is_time
 
@@ -115,7 +114,7 @@ class ValueReader:
         if encoding:
             rows = self._is_bare | (is_text & (encoding in ("base64", "hex")))
             if encoding in UNITS_NS:
-                rows &= matches(self._text(field.name), r"^(?:\[|null,)*-?\d+(?:$|[],])")
+                rows &= matches(self._text(field.name), _COUNTS)
             if encoding != "plain":
                 coded = coded_as(encoding, item).nested_as(field.type)
                 column = self._read_again(column, field, coded, rows)
@@ -134,11 +133,8 @@ class ValueReader:
         unit = self._options.timestamp_format
         if item == pa.date32() or not (unit or item == INTERVAL):
             return False
-        if (
-            pa.types.is_timestamp(item)
-            and unit == "unix_millis"
-            and not self._options.debezium_times
-        ):
+        is_millis = unit == "unix_millis" and not self._options.debezium_times
+        if pa.types.is_timestamp(item) and is_millis:
             return False  # Microseconds are out of range, and so have errors.
         return bool(self._is_bare.any())
 
@@ -158,12 +154,12 @@ class ValueReader:
             )
         else:
             return column
-        is_mended = is_bad if again.errors is None else is_bad & as_mask(again.errors.is_null())
-        errors = only(column.errors, ~is_mended)
+        is_fixed = is_bad if again.errors is None else is_bad & as_mask(again.errors.is_null())
+        errors = only(column.errors, ~is_fixed)
         if item == TIME:
             is_long = matches(text, r'^(?:-?\d+$|\{"years")') & ~matches(errors, "its own")
             errors = pc.if_else(is_long, concat_text(errors, _LONG_TIME_ADVICE), errors)
-        return Column(pc.if_else(is_mended, again.values, column.values), errors)
+        return Column(pc.if_else(is_fixed, again.values, column.values), errors)
 
     def _bytes(self, column: Column, field: pa.Field, is_text: Mask) -> Column:
         """`is_text` has the rows whose schema says so, as it does in all modes but 'bytes'."""

@@ -19,7 +19,7 @@ from tailrace.connectors.formats.inference.types import (
 )
 from tailrace.connectors.formats.layout import FILE_NOT_UTF8
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.parse_options import ParseOptions
+from tailrace.connectors.formats.values import ParseOptions
 
 _TEXT_TYPES = (pa.string(), pa.null(), MIXED)
 _TOTAL = r"(?i)^(?:(?:grand |sub)?totals?|sum|summe|gesamt):?$"

@@ -11,11 +11,11 @@ from tailrace.connectors.formats.debezium.events import Events, whole_numbers
 from tailrace.connectors.formats.debezium.placeholders import without_placeholders
 from tailrace.connectors.formats.debezium.values import coded_as, item_type
 from tailrace.connectors.formats.errors import FormatError
-from tailrace.connectors.formats.inference.json import schema_of_objects
+from tailrace.connectors.formats.inference.json import infer_json
 from tailrace.connectors.formats.inference.types import inferred_schema
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.options import DebeziumOptions, DecodingOptions, encodings_of
-from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values import fold
 from tailrace.connectors.formats.values.logical_times import infinity_signs
 from tailrace.connectors.formats.values.nested import member_texts
 
@@ -91,5 +91,5 @@ def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Sch
             return inferred_schema(list(fields), [coded.shape.plain for coded in fields.values()])
     if not len(rows):
         return None
-    schema = schema_of_objects(rows, options)
+    schema = infer_json([rows], options)
     return with_debeziums_types(schema, rows, bool(events.is_debeziums.any()), options)

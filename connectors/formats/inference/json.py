@@ -22,9 +22,8 @@ from tailrace.connectors.formats.inference.types import (
 )
 from tailrace.connectors.formats.json.layout import json_layout
 from tailrace.connectors.formats.options import DecodingOptions
-from tailrace.connectors.formats.values.columns import fold
+from tailrace.connectors.formats.values import ParseOptions, fold
 from tailrace.connectors.formats.values.nested import member_texts
-from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.kernels import duck
 
 # An object is a map if its keys are many and mostly absent, or are few and nearly always absent.
@@ -43,10 +42,7 @@ def json_sample(head: bytes, final: bool, options: DecodingOptions) -> pa.Array 
 
 def infer_json(samples: Sequence[pa.Array], options: DecodingOptions) -> pa.Schema:
     """From the objects of several files at once, which shows the keys that come and go."""
-    return schema_of_objects(pa.concat_arrays(samples), options)
-
-
-def schema_of_objects(objects: pa.Array, options: DecodingOptions) -> pa.Schema:
+    objects = pa.concat_arrays(samples)
     objects = objects.filter(evaluate("json_valid(value)", objects))
     if not isinstance(structure := _structure_of(objects), dict) or not structure:
         raise FormatError("it does not start with JSON objects in UTF-8")

@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 from tailrace.connectors.formats.arrays import Mask, matches
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.sampling import INFERRED, SAMPLED
-from tailrace.connectors.formats.values.columns import fold, warn_once
+from tailrace.connectors.formats.values import fold, read_scalars, warn_once
 from tailrace.connectors.formats.values.parse_options import MICROSECONDS_PER_UNIT, ParseOptions
-from tailrace.connectors.formats.values.scalars import read_scalars
 
 NUMBERS = (pa.int64(), pa.decimal128(38, 0), pa.float64())
 _TIMES = (pa.date32(), pa.timestamp("us"), pa.time64("us"))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats.arrays import Mask, as_mask, matches, only, utf8_or_null
 from tailrace.connectors.formats.errors import (
     NOT_UTF8,
@@ -19,11 +20,11 @@ from tailrace.connectors.formats.errors import (
     error_where,
     first_error,
 )
-from tailrace.connectors.formats.json.mismatches import MismatchCheck
+from tailrace.connectors.formats.json.key_checks import MismatchCheck, UnseenKeys
 from tailrace.connectors.formats.json.unpacking import may_hold_several, unpack
-from tailrace.connectors.formats.json.unseen_keys import UnseenKeys
 from tailrace.connectors.formats.options import FieldOptions
 from tailrace.connectors.formats.sampling import INFERRED, has_mark
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
     EXACT_KEY,
@@ -34,8 +35,6 @@ from tailrace.connectors.formats.values.nested import (
     starts_with,
     texts_at,
 )
-from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.dataflow.errors import OptionError
 from tailrace.dataflow.text import suggest
 
 _SAMPLED_OBJECTS = 64

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import cut, matches, utf8_or_null
 from tailrace.connectors.formats.errors import Decoded, FormatError
 from tailrace.connectors.formats.json.decoder import Decoder, JsonDecoder

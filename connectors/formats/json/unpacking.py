@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, concat_text, evaluate, matches, only
 from tailrace.connectors.formats.errors import RowErrors, error_where
 from tailrace.connectors.formats.values.nested import (

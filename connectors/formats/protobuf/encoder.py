@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
+from tailrace.connectors import OptionError
 from tailrace.connectors.formats.arrays import as_mask, only
 from tailrace.connectors.formats.avro.schema import check_field_name
 from tailrace.connectors.formats.errors import FormatError, type_name
 from tailrace.connectors.formats.protobuf.types import DECIMAL, KNOWN, WRAPPERS
 from tailrace.connectors.formats.protobuf.wire import Wire, WireField
 from tailrace.connectors.formats.schemas import fitting
-from tailrace.dataflow.errors import OptionError
 
 
 class ProtobufEncoder:

@@ -16,11 +16,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
-from tailrace.connectors.api.registry import require
+from tailrace.connectors import OptionError, RetryableError, TailraceError, require
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.message_options import SchemaOptions
 from tailrace.connectors.formats.schemas.source import SchemaSource, read_schema_file, schema_text
-from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.text import suggest
 
 _COMPILE_SECONDS = 60

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, only
 from tailrace.connectors.formats.schemas.shapes import scaled_decimals
 from tailrace.connectors.formats.values.binary_values import decimals_to_bytes, octets_of

@@ -10,12 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices, RowRecords
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import Indices, OptionError, RowRecords, Table, TailraceError, UsageError
 from tailrace.connectors.formats.arrays import as_mask, matches, only, rows_by_value
 from tailrace.connectors.formats.avro.container import Block, block_reader, blocks_of
-from tailrace.connectors.formats.avro.datums import require_avro
-from tailrace.connectors.formats.avro.reader import AvroReader, BytesReader, is_only_bytes
+from tailrace.connectors.formats.avro.reader import (
+    AvroReader,
+    BytesReader,
+    is_only_bytes,
+    require_avro,
+)
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
 from tailrace.connectors.formats.errors import (
     Column,
@@ -33,7 +36,6 @@ from tailrace.connectors.formats.schemas import framing
 from tailrace.connectors.formats.schemas.record_reader import RecordReader
 from tailrace.connectors.formats.schemas.source import SchemaSource
 from tailrace.connectors.formats.values.logical_times import millis_taken_for_micros
-from tailrace.dataflow.errors import OptionError, TailraceError, UsageError
 
 if TYPE_CHECKING:
     from tailrace.connectors.formats.schemas.registry import Registered
@@ -174,7 +176,7 @@ class SchemaDecoder:
             if held > _CONTAINER_BYTES_PER_BATCH:
                 raise TailraceError(
                     f"A batch of messages for {self._table.name} expands to more than 256 MiB. "
-                    "Lower max_record_size to set the largest aside."
+                    "Lower max_record_size so that the largest are rejected."
                 )
         for schema_text, numbered in blocks.items():
             reader, owners = block_reader(schema_text), np.array([row for row, _ in numbered], int)
@@ -223,9 +225,8 @@ class SchemaDecoder:
                 reader = AvroReader(parse_schema(source.given()))
             else:
                 in_millis = options.timestamp_format == "unix_millis"
-                reader = AvroReader(
-                    parse_schema(derive_schema(self._table.schema, in_millis=in_millis))
-                )
+                derived = derive_schema(self._table.schema, in_millis=in_millis)
+                reader = AvroReader(parse_schema(derived))
             return self._checked(reader, needs_all=not options.is_framed)
         except FormatError as error:
             raise source.refusal(error) from None

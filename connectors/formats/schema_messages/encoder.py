@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor
 
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import OptionError, Table
 from tailrace.connectors.formats.avro import encoder as avro_encoder
 from tailrace.connectors.formats.avro.schema import derive_schema, parse_schema
 from tailrace.connectors.formats.errors import FormatError
@@ -19,7 +19,6 @@ from tailrace.connectors.formats.protobuf.encoder import DERIVED_NAME, ProtobufE
 from tailrace.connectors.formats.schemas import framing
 from tailrace.connectors.formats.schemas.source import SchemaSource, schema_text
 from tailrace.connectors.formats.values.binary_values import join_bytes, varint, varints
-from tailrace.dataflow.errors import OptionError
 
 if TYPE_CHECKING:
     from tailrace.connectors.formats.schemas.registry import Registered

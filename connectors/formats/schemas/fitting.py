@@ -6,14 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices, OptionError, TailraceError
 from tailrace.connectors.formats.errors import type_name
 from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.formats.values import ParseOptions, fold, is_number
 from tailrace.connectors.formats.values.casts import convert
-from tailrace.connectors.formats.values.columns import fold
-from tailrace.connectors.formats.values.numbers import is_number
-from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.dataflow.errors import OptionError, TailraceError
 from tailrace.dataflow.text import suggest
 
 

@@ -10,9 +10,8 @@ import pyarrow as pa
 from tailrace.connectors.formats.arrays import spread
 from tailrace.connectors.formats.errors import Column, FormatError
 from tailrace.connectors.formats.schemas.shapes import Record
+from tailrace.connectors.formats.values import ParseOptions, read_values
 from tailrace.connectors.formats.values.columns import note_missing
-from tailrace.connectors.formats.values.nested import read_values
-from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.text import suggest
 
 DEFAULT = b"tailrace.default"

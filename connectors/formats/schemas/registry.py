@@ -13,10 +13,8 @@ from uuid import UUID
 
 import httpx
 
-from tailrace.connectors.api.retry import OutageError, RetryPolicy
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import OutageError, RetryableError, RetryPolicy, Table, TailraceError
 from tailrace.connectors.formats.message_options import SchemaOptions, headers_of
-from tailrace.dataflow.errors import RetryableError, TailraceError
 
 _TIMEOUT_SECONDS = 5
 RETRY = RetryPolicy(tries=3, first_pause=0.4, quiet=True)

@@ -16,12 +16,12 @@ from tailrace.connectors.formats.arrays import as_mask, printable, utf8_or_null
 from tailrace.connectors.formats.errors import Column, first_error, unreadable
 from tailrace.connectors.formats.schemas.fitting import below
 from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.formats.values.binary_values import decimal_type, decimals_from_bytes
 from tailrace.connectors.formats.values.casts import convert, plain_type
 from tailrace.connectors.formats.values.columns import fold, note_missing
 from tailrace.connectors.formats.values.logical_times import Counted
 from tailrace.connectors.formats.values.nested import read_values, rebuild_lists, rebuild_maps
-from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.dataflow.kernels import rows as kernels
 
 
@@ -189,9 +189,8 @@ class Entries(_Nested):
         parents = pa.array(np.repeat(np.arange(len(stored)), lengths))
         alike = kernels.group([parents, keys.values], count)
         if alike.count < count:
-            is_last = alike.reduce(np.maximum, np.arange(count), 0)[alike.labels] == np.arange(
-                count
-            )
+            numbers = np.arange(count)
+            is_last = alike.reduce(np.maximum, numbers, 0)[alike.labels] == numbers
             keys = keys._replace(values=pc.if_else(is_last, keys.values, None))
         return rebuild_maps(stored, keys, items, target)
 

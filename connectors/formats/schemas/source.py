@@ -3,12 +3,10 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tailrace.connectors.api.table import Table
+from tailrace.connectors import OptionError, Table, naming_errors, open_filesystem
 from tailrace.connectors.formats.errors import NOT_UTF8, FormatError
 from tailrace.connectors.formats.layout import bom_length
 from tailrace.connectors.formats.message_options import SchemaOptions
-from tailrace.dataflow.errors import OptionError
-from tailrace.dataflow.storage.folder import naming_errors, open_filesystem
 
 if TYPE_CHECKING:
     from tailrace.connectors.formats.schemas.registry import SchemaRegistry

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import as_mask, only
 from tailrace.connectors.formats.errors import Column, error_where, first_error
 from tailrace.connectors.formats.values.times import from_unix

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors.api.reader import Indices
+from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only, spread
 from tailrace.connectors.formats.errors import Column, errors_of_parents, first_error, unreadable
 from tailrace.connectors.formats.sampling import has_mark

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors import UsageError
 from tailrace.connectors.formats.arrays import as_mask, evaluate, only
 from tailrace.connectors.formats.errors import Column, RowErrors, error_where, type_name, unreadable
 from tailrace.connectors.formats.values import numbers, times
 from tailrace.connectors.formats.values.parse_options import ParseOptions
-from tailrace.dataflow.errors import UsageError
 
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")

@@ -10,7 +10,7 @@ import pytest
 from support.connectors.lake import numbered
 from support.workspace import free_port
 from tailrace.connectors import RetryableError, TailraceError
-from tailrace.connectors.lake import iceberg_catalog
+from tailrace.connectors.lake.iceberg import catalog as iceberg_catalog
 from tailrace.connectors.testing import SINK_CHECKS
 
 SECRET = "not-the-right-one"

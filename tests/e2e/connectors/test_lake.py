@@ -5,7 +5,7 @@ import pytest
 from support.connectors.lake import LAKES
 from support.processes.crashes import after, before, run_until_crash
 from tailrace.compiler import CompileError, compile_sql
-from tailrace.connectors.lake.deliveries import Deliveries
+from tailrace.connectors.lake.markers import Deliveries
 from tailrace.connectors.lake.sink import LakeSink
 
 COUNT = 600

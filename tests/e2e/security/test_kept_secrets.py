@@ -14,7 +14,7 @@ from support.processes import released
 from support.soak import in_soak
 from support.workspace import wait_until
 from tailrace.connectors import Folder
-from tailrace.connectors.filesystem.source.discovery.deleted_files import DeletedFiles
+from tailrace.connectors.filesystem.source.known_files import DeletedFiles
 
 HOOK = """
 CREATE TABLE ticks WITH (connector = 'impulse', event_rate = '20');

@@ -15,11 +15,10 @@ from zlib_ng.zlib_ng import crc32
 
 from tailrace.connectors import Indices, NoRows, Problems, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import Content
-from tailrace.connectors.filesystem.source.readers.base import FileReader
-from tailrace.connectors.filesystem.source.readers.decoding import Part
+from tailrace.connectors.filesystem.listing import Status
+from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.missing_columns import refuse_unseen
-from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.arrays import as_mask, concat_text
 from tailrace.connectors.formats.avro import (
     Block,
@@ -37,7 +36,7 @@ _MIN_BLOCK_LIMIT = 64 << 20
 
 
 @dataclass
-class Run:
+class BlockRun:
     """Some blocks, parsed together. It outlives its reader."""
 
     status: Status
@@ -60,7 +59,7 @@ class AvroPart(Part):
     reader: BlockReader
     starts: Indices
     firsts: Indices
-    """As in `Run`, but counted from this part's first record."""
+    """As in `BlockRun`, but counted from this part's first record."""
 
     @property
     def kind(self) -> Hashable:
@@ -78,11 +77,9 @@ class AvroPart(Part):
         blocks = np.searchsorted(self.firsts, wanted, side="right") - 1
         numbers = (self.starts[blocks], wanted - self.firsts[blocks] + 1)
         byte, record = (pa.array(each).cast(pa.string()) for each in numbers)
-        prefix, spelling = (
-            f"{self.inputs.url_of(self.name)} block at byte ",
-            self.inputs.options.parsing,
-        )
-        text = self.reader.shape.read(self.records.take(wanted), pa.string(), "", spelling)
+        prefix = f"{self.inputs.url_of(self.name)} block at byte "
+        parsing = self.inputs.options.parsing
+        text = self.reader.shape.read(self.records.take(wanted), pa.string(), "", parsing)
         return concat_text(prefix, byte, " record ", record), text.values
 
 
@@ -108,11 +105,11 @@ class DamagedPart(Part):
         return pa.array([place]), pa.array([base64.b64encode(self.records[0].as_py()).decode()])
 
 
-class AvroFileReader(FileReader[Run]):
+class AvroFileReader(FileReader[BlockRun]):
     """Parses the blocks of a byte range of an Avro file."""
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
-        with self._inputs.naming_faults(self._name):
+        with self._inputs.naming_format_errors(self._name):
             while self._work is None or self._work.records is None:
                 if (outcome := self._refill()) is not None:
                     if isinstance(outcome, NoRows):
@@ -123,13 +120,8 @@ class AvroFileReader(FileReader[Run]):
     def _refill(self) -> Undecoded[Part] | NoRows | None:
         """Take one step towards parsed records. None means that there is more to do."""
         inputs, position = self._inputs, self._position
-        if self._is_past_end():
-            return NoRows.ENDED
-        if self._is_still_caught_up():
-            return self._no_more_for_now()
-        status = self._verified_status()
-        if status is None:
-            return self._no_more_for_now()
+        if isinstance(status := self._status_to_read(), NoRows):
+            return status
         if self._work is None or self._work.status != status:
             content = inputs.content(self._name, status)
             if (header := read_header(inputs, content)) is None:
@@ -141,10 +133,10 @@ class AvroFileReader(FileReader[Run]):
             renamed = set(map(reader.find, own)) - set(inputs.schema.names)  # Read by an alias.
             stored = pa.schema([each for each in reader.shape.plain if each.name not in renamed])
             refuse_unseen(stored, inputs.schema, self._columns)
-            self._work = Run(status, content, header, reader)
+            self._work = BlockRun(status, content, header, reader)
         return self._read_blocks(self._work) if position.started else self._start(self._work)
 
-    def _start(self, run: Run) -> NoRows | None:
+    def _start(self, run: BlockRun) -> NoRows | None:
         """A block starts after each of the file's markers."""
         position, sync = self._position, run.header.sync
         offset = max(position.begin, run.header.data_start) - len(sync)
@@ -161,7 +153,7 @@ class AvroFileReader(FileReader[Run]):
         self._advance(run, offset, 0)
         return None
 
-    def _read_blocks(self, run: Run) -> Undecoded[Part] | NoRows | None:
+    def _read_blocks(self, run: BlockRun) -> Undecoded[Part] | NoRows | None:
         start, length = self._position.offset, _READ_BYTES
         while True:
             data, blocks, damage = run.content.read(start, length), [], None
@@ -172,18 +164,18 @@ class AvroFileReader(FileReader[Run]):
             if blocks:
                 break
             if damage and (marker := data.find(run.header.sync)) >= 0:
-                return self._set_aside(run, data[: marker + len(run.header.sync)], damage)
+                return self._skip_damaged(run, data[: marker + len(run.header.sync)], damage)
             if len(data) < length:
                 if data and self._inputs.is_final(run.content):
-                    return self._set_aside(run, data, damage or "the block is cut short")
+                    return self._skip_damaged(run, data, damage or "the block is cut short")
                 return self._reach_end(drained=not data)
             if damage and length > self._block_limit:
-                return self._set_aside(run, data[: -len(run.header.sync)], damage)
+                return self._skip_damaged(run, data[: -len(run.header.sync)], damage)
             length *= 4
-        lists, faults = run.reader.parse_blocks(blocks)
-        if faults is not None:
-            if not (first := int(as_mask(faults.is_valid()).argmax())):
-                return self._set_aside(run, data[: blocks[0].end], f"the block is {faults[0]}")
+        lists, errors = run.reader.parse_blocks(blocks)
+        if errors is not None:
+            if not (first := int(as_mask(errors.is_valid()).argmax())):
+                return self._skip_damaged(run, data[: blocks[0].end], f"the block is {errors[0]}")
             blocks, lists = blocks[:first], lists[:first]
         run.starts = start + np.array([0, *(block.end for block in blocks)])
         run.start, run.data = start, data
@@ -196,7 +188,7 @@ class AvroFileReader(FileReader[Run]):
             self._advance(run, int(run.starts[-1]), 0)
         return None
 
-    def _set_aside(self, run: Run, data: bytes, reason: str) -> Undecoded[Part]:
+    def _skip_damaged(self, run: BlockRun, data: bytes, reason: str) -> Undecoded[Part]:
         """Pass the bytes at the position, up to where the next block starts."""
         if self._position.count:
             raise self._inputs.changed(self._name, "has changed")
@@ -209,7 +201,7 @@ class AvroFileReader(FileReader[Run]):
     def _block_limit(self) -> int:
         return max(self._inputs.options.max_record_size, _MIN_BLOCK_LIMIT)
 
-    def _blocks_in(self, run: Run, data: bytes) -> list[Block]:
+    def _blocks_in(self, run: BlockRun, data: bytes) -> list[Block]:
         """The whole blocks before any faulty one, which raises once it is the first."""
         position, limit = self._position, self._block_limit
         stop = len(data) if position.end is None else position.end - position.offset
@@ -229,7 +221,7 @@ class AvroFileReader(FileReader[Run]):
             offset, size = block.end, size + len(block.datum)
         return blocks
 
-    def _next_part(self, run: Run, max_records: int) -> Undecoded[Part]:
+    def _next_part(self, run: BlockRun, max_records: int) -> Undecoded[Part]:
         assert run.records is not None and run.starts is not None and run.firsts is not None
         starts, firsts = run.starts, run.firsts
         first = int(firsts[np.searchsorted(starts, self._position.offset)]) + self._position.count
@@ -242,7 +234,7 @@ class AvroFileReader(FileReader[Run]):
         part = AvroPart(self._inputs, self._name, stored, run.reader, starts, firsts - first)
         return self._undecoded(part, stored.nbytes, is_last=self._position.drained)
 
-    def _advance(self, run: Run, offset: int, count: int) -> None:
+    def _advance(self, run: BlockRun, offset: int, count: int) -> None:
         position = self._position
         passed = run.data[position.offset - run.start : offset - run.start]
         self._position = position._replace(

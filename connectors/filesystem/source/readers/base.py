@@ -1,30 +1,198 @@
-"""What every reader of a file does before it reads: make sure it is still the same file."""
+"""What the readers of all formats share: fetching parts of a file, and decoding them together."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
-from tailrace.connectors import Chunk, FetchingReader, NoRows, Split, Undecoded
-from tailrace.connectors.filesystem.source.readers.decoding import Part, PartDecoder
-from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs, Shelf
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrace.connectors import (
+    WEIGHT,
+    Chunk,
+    FetchingReader,
+    Indices,
+    NoRows,
+    Problems,
+    Split,
+    TailraceError,
+    Undecoded,
+    batch_of,
+)
+from tailrace.connectors.filesystem.listing import GONE, Status
+from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation
-from tailrace.connectors.filesystem.status import GONE, Status
+from tailrace.connectors.formats.arrays import as_mask
+from tailrace.connectors.formats.errors import Decoded
+from tailrace.connectors.formats.values import ParseOptions, read_values
 
 logger = logging.getLogger(__name__)
 WorkT = TypeVar("WorkT")
+
+
+@dataclass(eq=False)
+class Part(ABC):
+    """Consecutive records of one file, which have been read but not decoded."""
+
+    inputs: Inputs
+    name: str
+    records: pa.Array | pa.RecordBatch
+
+    @property
+    @abstractmethod
+    def kind(self) -> Hashable:
+        """Equal for parts whose records can be decoded in one call."""
+
+    @abstractmethod
+    def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
+        """Decode parts of this one's kind. Columns that their files lack are left out."""
+
+    @abstractmethod
+    def describe(self, wanted: Indices) -> tuple[pa.Array, pa.Array]:
+        """The positions and the raw text of some of its records."""
+
+
+@dataclass(frozen=True)
+class PartDecoder:
+    """The `decode` of all the readers of a table, so that the engine gathers their parts."""
+
+    inputs: Inputs
+    columns: tuple[str, ...]
+    metadata: tuple[str, ...]
+
+    def __call__(self, parts: Sequence[Part]) -> Chunk:
+        kinds: dict[Hashable, list[int]] = {}
+        for place, part in enumerate(parts):
+            kinds.setdefault(part.kind, []).append(place)
+        bounds = _bounds_of(parts)
+        groups = [self._decode([parts[place] for place in places]) for places in kinds.values()]
+        decoded = groups[0] if len(groups) == 1 else _merged(groups, list(kinds.values()), bounds)
+        firsts = np.searchsorted(decoded.records, bounds)
+
+        def describe(wanted: Indices) -> tuple[pa.Array, pa.Array]:
+            records = decoded.records[wanted]
+            owners = np.searchsorted(bounds, records, side="right") - 1
+            starts = np.flatnonzero(np.diff(owners, prepend=-1))
+            runs = zip(owners[starts], np.split(records, starts[1:]), strict=False)
+            found = [parts[owner].describe(run - bounds[owner]) for owner, run in runs]
+            places, texts = zip(*found or [(pa.array([], pa.string()),) * 2], strict=True)
+            raw = pa.concat_arrays(texts)
+            if decoded.texts is not None:
+                raw = pc.coalesce(decoded.texts.take(wanted), raw)
+            return pa.concat_arrays(places), raw
+
+        row_records = decoded.changes.row_records if decoded.changes else None
+        counts = np.diff(firsts).tolist()
+        chunk = Chunk(decoded.batch, describe, decoded.problems, row_records, part_counts=counts)
+        return decoded.changes.added_to(chunk) if decoded.changes else chunk
+
+    def _decode(self, parts: Sequence[Part]) -> Decoded:
+        """Rows of one kind, with their folders' values, their metadata and any weight."""
+        with self.inputs.naming_format_errors(parts[0].name):
+            decoded = parts[0].decode(parts, self.columns)
+        files, changes = _Origins(parts, decoded), decoded.changes
+        schema = pa.schema([self.inputs.schema.field(name) for name in self.columns])
+        rows = batch_of([files.column(field) for field in schema], schema, len(decoded.batch))
+        for key in self.metadata:
+            if changes and key in changes.metadata:
+                rows = rows.append_column(key, changes.metadata[key])
+            else:
+                rows = rows.append_column(key, files.metadata(key))
+        if changes:
+            rows = rows.append_column(WEIGHT, changes.weights)
+        return Decoded(rows, decoded.problems, decoded.records, changes, texts=decoded.texts)
+
+
+class _Origins:
+    """What decoded rows take from the names of their files."""
+
+    def __init__(self, parts: Sequence[Part], decoded: Decoded) -> None:
+        self._parts, self._decoded, self._inputs = parts, decoded, parts[0].inputs
+
+    def column(self, field: pa.Field) -> pa.Array:
+        stored = self._decoded.batch
+        values = stored[field.name] if field.name in stored.schema.names else None
+        if values is not None and not values.null_count:
+            return values
+        written = [self._inputs.folder_texts(part.name).get(field.name) for part in self._parts]
+        if values is None:
+            return self._folder_values(field, written).take(self._owners())
+        if written.count(None) == len(written):
+            return values
+        owners = self._owners()
+        needed = set(np.unique(owners[as_mask(values.is_null())]).tolist())
+        written = [text if place in needed else None for place, text in enumerate(written)]
+        return pc.coalesce(values, self._folder_values(field, written).take(owners))
+
+    def metadata(self, key: str) -> pa.Array:
+        urls = [self._inputs.url_of(part.name) for part in self._parts]
+        values = [url.rpartition("/")[2] for url in urls] if key == "file.name" else urls
+        return pa.array(values, pa.string()).take(self._owners())
+
+    def _folder_values(self, field: pa.Field, written: Sequence[str | None]) -> pa.Array:
+        texts = written if field.type == pa.string() else [text or None for text in written]
+        values, errors = read_values(
+            pa.array(texts, pa.string()), field.type, field.name, ParseOptions()
+        )
+        if errors is not None and errors.null_count < len(errors):
+            first = int(as_mask(errors.is_valid()).argmax())
+            url = self._inputs.url_of(self._parts[first].name)
+            raise TailraceError(f"Cannot read the name of a folder of {url}: {errors[first]}.")
+        return values
+
+    def _owners(self) -> Indices:
+        """For each row, the number of its part."""
+        firsts = np.searchsorted(self._decoded.records_of_rows(), _bounds_of(self._parts))
+        return np.repeat(np.arange(len(self._parts)), np.diff(firsts))
+
+
+def _bounds_of(parts: Sequence[Part]) -> Indices:
+    return np.cumsum([0, *(len(part.records) for part in parts)])
+
+
+def _merged(
+    groups: Sequence[Decoded], members: Sequence[Sequence[int]], bounds: Indices
+) -> Decoded:
+    """Put the results for several kinds back in the order of their parts, which hold no changes."""
+    group_of_part = np.empty(len(bounds) - 1, np.int64)
+    for number, parts in enumerate(members):
+        group_of_part[parts] = number
+    group_of_record = np.repeat(group_of_part, np.diff(bounds))
+    origins = np.split(
+        np.argsort(group_of_record, kind="stable"), np.cumsum(np.bincount(group_of_record))[:-1]
+    )
+    places = np.concatenate([o[group.records] for group, o in zip(groups, origins, strict=True)])
+    order = np.argsort(places, kind="stable")
+    is_bad = np.zeros(len(places), np.bool_)
+    starts = np.cumsum([0, *(len(group.records) for group in groups)])
+    for group, start in zip(groups, starts, strict=False):
+        if group.problems:
+            is_bad[start + group.problems.records] = True
+    batch = pa.concat_batches([group.batch for group in groups])
+    if batch.num_columns:
+        batch = batch.take(np.argsort(places[~is_bad], kind="stable"))
+    problems = texts = None
+    if is_bad.any():
+        details = pa.concat_arrays([group.problems.details for group in groups if group.problems])
+        details = details.take(np.argsort(places[is_bad], kind="stable"))
+        problems = Problems(np.flatnonzero(is_bad[order]), details)
+    if any(group.texts is not None for group in groups):
+        each = [
+            pa.nulls(len(g.records), pa.string()) if g.texts is None else g.texts for g in groups
+        ]
+        texts = pa.concat_arrays(each).take(order)
+    return Decoded(batch, problems, places[order], texts=texts)
 
 
 class FileReader(FetchingReader, Generic[WorkT]):
     """The base of the readers of each format, which keeps the position in one file."""
 
     def __init__(
-        self,
-        inputs: Inputs,
-        split: Split,
-        columns: Sequence[str],
-        metadata: Sequence[str],
-        shelf: Shelf[WorkT],
+        self, inputs: Inputs, split: Split, columns: Sequence[str], metadata: Sequence[str]
     ) -> None:
         self._inputs = inputs
         self._split_id, self._origin = split.id, file_name(split)
@@ -36,9 +204,8 @@ class FileReader(FetchingReader, Generic[WorkT]):
         self._decode = PartDecoder(inputs, tuple(columns), tuple(metadata))
         self._status: Status | None = None
         """As last seen. None if the file is gone."""
-        self._shelf = shelf
-        self._work = shelf.take(self._shelf_key)
-        """What is open or read ahead. A reader that is reopened here takes it off the shelf."""
+        self._work: WorkT | None = inputs.closed_readers.take(self._cache_key)
+        """What is open or read ahead. It is cached for a reader that reopens at this position."""
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         while True:
@@ -51,12 +218,19 @@ class FileReader(FetchingReader, Generic[WorkT]):
 
     def close(self) -> None:
         if self._work is not None:
-            self._shelf.put(self._shelf_key, self._work)
+            self._inputs.closed_readers.put(self._cache_key, self._work)
             self._work = None
 
     @property
-    def _shelf_key(self) -> Hashable:
+    def _cache_key(self) -> Hashable:
         return self._name, self._position
+
+    def _status_to_read(self) -> Status | NoRows:
+        """The file's verified status, or why there is nothing to read now."""
+        if self._is_past_end():
+            return NoRows.ENDED
+        status = None if self._is_still_caught_up() else self._verified_status()
+        return self._no_more_for_now() if status is None else status
 
     def _verified_status(self) -> Status | None:
         """None if the file is gone, and no row is lost with it."""
@@ -120,8 +294,8 @@ class FileReader(FetchingReader, Generic[WorkT]):
     def _undecoded(self, part: Part, byte_count: int, *, is_last: bool) -> Undecoded[Part]:
         """`is_last`: no whole record followed these when the file was read."""
         # A quiet file is polled once more instead, so that its reader is closed at once.
-        rests = is_last and self._position.end is None and self._inputs.options.watch
-        caught_up = rests and not self._is_quiet()
+        may_grow = is_last and self._position.end is None and self._inputs.options.watch
+        caught_up = may_grow and not self._is_quiet()
         return Undecoded(part, len(part.records), byte_count, self._decode, caught_up)
 
     def _is_past_end(self) -> bool:

@@ -11,20 +11,16 @@ import pyarrow.compute as pc
 
 from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import RawFile
-from tailrace.connectors.filesystem.source.readers.base import FileReader
-from tailrace.connectors.filesystem.source.readers.decoding import Part
+from tailrace.connectors.filesystem.listing import Status
+from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     column_paths,
     refuse_unseen,
 )
-from tailrace.connectors.filesystem.status import Status
-from tailrace.connectors.formats.arrays import concat_text
+from tailrace.connectors.formats.arrays import concat_text, holds_type
 from tailrace.connectors.formats.errors import Decoded
-from tailrace.connectors.formats.sampling import (
-    SAMPLED,
-    has_mark,
-)
+from tailrace.connectors.formats.sampling import SAMPLED, has_mark
 from tailrace.connectors.formats.values import decode_rows, fold, locate, rows_as_text
 
 _MAGIC = b"PAR1"
@@ -74,7 +70,7 @@ class ParquetFile:
         for path, holder in column_paths(written).items() if holders else ():
             if fold(holder) in holders and fold(path) not in held:
                 missing.append(path)
-        with inputs.naming_faults(self._name):
+        with inputs.naming_format_errors(self._name):
             inputs.missing_columns.check(missing, list(paths), self._names_in)
             return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
 
@@ -175,7 +171,8 @@ class ParquetPart(Part):
     def kind(self) -> Hashable:
         types = self.records.schema.types
         # Joining dictionaries can overflow their indices.
-        return self if any(map(_holds_dictionary, types)) else (*self.held, *types)
+        is_coded = any(holds_type(each, pa.types.is_dictionary) for each in types)
+        return self if is_coded else (*self.held, *types)
 
     def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
         schema = pa.schema([self.inputs.schema.field(name) for name in self.held])
@@ -204,7 +201,7 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
     """
 
     @property
-    def _shelf_key(self) -> Hashable:
+    def _cache_key(self) -> Hashable:
         return self._name, self._position, *self._columns
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
@@ -236,7 +233,7 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             return False
         if self._work is None:
             file = ParquetFile(inputs, self._name, status)
-            with inputs.naming_faults(self._name):
+            with inputs.naming_format_errors(self._name):
                 refuse_unseen(file.schema, inputs.schema, self._columns)
             self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
         if not (position := self._position).started:
@@ -264,11 +261,6 @@ def _longest_in_dictionary(values: pa.Array) -> int:
     if pa.types.is_struct(values.type):
         return max(map(_longest_in_dictionary, values.flatten()), default=0)
     return _longest_in_dictionary(values.values) if pa.types.is_nested(values.type) else 0
-
-
-def _holds_dictionary(kind: pa.DataType) -> bool:
-    children = (kind.field(number).type for number in range(kind.num_fields))
-    return pa.types.is_dictionary(kind) or any(map(_holds_dictionary, children))
 
 
 def _first_byte(group: Any) -> int:

@@ -11,11 +11,10 @@ from zlib_ng.zlib_ng import crc32
 
 from tailrace.connectors import Indices, NoRows, Problems, RowRecords, TailraceError, Undecoded
 from tailrace.connectors.filesystem.content import Content
-from tailrace.connectors.filesystem.source.readers.base import FileReader
-from tailrace.connectors.filesystem.source.readers.decoding import Part
+from tailrace.connectors.filesystem.listing import Status
+from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
-from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.arrays import bytes_of, concat_text, cut, printable
 from tailrace.connectors.formats.errors import Decoded, FormatError
 from tailrace.connectors.formats.layout import (
@@ -128,27 +127,19 @@ class TextReader(FileReader[Buffer]):
 
     def _refill(self, max_records: int) -> Undecoded[Part] | NoRows | None:
         """Take one step towards buffered records. None means that there is more to do."""
-        if self._is_past_end():
-            return NoRows.ENDED
-        if self._is_still_caught_up():
-            return self._no_more_for_now()
-        status = self._verified_status()
-        if status is None:
-            return self._no_more_for_now()
-        buffer = self._work
+        if isinstance(status := self._status_to_read(), NoRows):
+            return status
+        buffer, position = self._work, self._position
         if buffer is None or buffer.status != status:
             content = self._inputs.content(self._name, status)
             layout = self._settled_layout or self._inputs.layout(content, status)
             if layout is None:
                 return self._reach_end(drained=not status.size)
             # All that decides the layout has been read, and so may not change.
-            if (
-                not self._position.start
-                and self._position.offset > layout.data_start + 2 * SAMPLE_BYTES
-            ):
+            if not position.start and position.offset > layout.data_start + 2 * SAMPLE_BYTES:
                 self._settled_layout = layout
-            if not self._position.skipping:
-                layout = layout.at(content.read, self._position.offset)
+            if not position.skipping:
+                layout = layout.at(content.read, position.offset)
             buffer = self._work = Buffer(status, content, layout)
         if not self._position.started:
             if (outcome := self._start(buffer)) is not None:

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 
 from tailrace.connectors import Split
 from tailrace.connectors.filesystem.files import FileSet
-from tailrace.connectors.filesystem.listing import fingerprint_at
-from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
-from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles
-from tailrace.connectors.filesystem.status import (
+from tailrace.connectors.filesystem.listing import (
     GONE,
     UNSETTLED,
     Status,
+    fingerprint_at,
     fingerprint_of,
     is_settled,
 )
+from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
+from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles
 
 _QUIET_SECONDS = 5.0
 # A log with long pauses would otherwise wait its turn among all the quiet files, at each line.
@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_SEARCHES = 60.0
 
 
 @dataclass(slots=True)
-class _Sleeper:
+class _Dormant:
     split: Split
     path: str
     fingerprint: int | None
@@ -41,7 +41,7 @@ class Dormancy:
     def __init__(self, files: FileSet, rotated_files: RotatedFiles) -> None:
         self._files, self._rotated_files = files, rotated_files
         self._grown_at: OrderedDict[str, float] = OrderedDict()
-        self._sleepers: dict[str, _Sleeper] = {}
+        self._dormant: dict[str, _Dormant] = {}
         self._searched: dict[str, int | None] = {}
         """The fingerprint of each folder when it last lacked all its files that are gone."""
         self._next_search = 0.0
@@ -72,45 +72,45 @@ class Dormancy:
         """The ids of the splits whose files have changed, or have come back."""
         if not self._files.is_local:
             return [each.id for each in dormant if self._files.recent_status(file_name(each))]
-        sleepers, awake = self._sleepers, []
-        gone: defaultdict[str, list[_Sleeper]] = defaultdict(list)
+        files, awake = self._dormant, []
+        gone: defaultdict[str, list[_Dormant]] = defaultdict(list)
         for split in dormant:
-            sleeper = sleepers.get(split.id)
+            file = files.get(split.id)
             if (
-                sleeper is None
-                or sleeper.split.position != split.position
-                or (sleeper.fingerprint and sleeper.fingerprint != fingerprint_at(sleeper.path))
+                file is None
+                or file.split.position != split.position
+                or (file.fingerprint and file.fingerprint != fingerprint_at(file.path))
             ):
-                sleeper = self._compare(split)
-            if sleeper is None:
+                file = self._compare(split)
+            if file is None:
                 awake.append(split.id)
-            elif sleeper.fingerprint is None:
-                gone[sleeper.path].append(sleeper)
+            elif file.fingerprint is None:
+                gone[file.path].append(file)
         awake += self._returned(gone)
-        if len(sleepers) > 2 * len(dormant):
-            self._sleepers = {each.id: sleepers[each.id] for each in dormant if each.id in sleepers}
+        if len(files) > 2 * len(dormant):
+            self._dormant = {each.id: files[each.id] for each in dormant if each.id in files}
         return awake
 
-    def _compare(self, split: Split) -> _Sleeper | None:
+    def _compare(self, split: Split) -> _Dormant | None:
         """Compare a file with its split's position. None if a reader has to look at it."""
         name = self.name_of(split, position := Position.of(split))
         path, status = self._files.path_of(name), self._files.status(name)
-        self._sleepers.pop(split.id, None)
+        self._dormant.pop(split.id, None)
         if status is None and position.drained:
             if position.stamp != GONE and self._rotated_files.of(path):
                 return None
             folder, entry = os.path.split(path)
-            self._sleepers[split.id] = _Sleeper(split, sys.intern(folder), None, entry)
+            self._dormant[split.id] = _Dormant(split, sys.intern(folder), None, entry)
         elif status is not None and status.unchanged_since(position.stamp) and position.caught_up:
-            self._sleepers[split.id] = _Sleeper(split, path, status.fingerprint)
-        return self._sleepers.get(split.id)
+            self._dormant[split.id] = _Dormant(split, path, status.fingerprint)
+        return self._dormant.get(split.id)
 
-    def _returned(self, gone: dict[str, list[_Sleeper]]) -> Iterator[str]:
+    def _returned(self, gone: dict[str, list[_Dormant]]) -> Iterator[str]:
         """Files that are gone are looked for by folder, and only once that has changed."""
         searched, self._searched = self._searched, {}
         if (now := time.monotonic()) >= self._next_search:  # Not every filesystem keeps its times.
             searched, self._next_search = {}, now + _SECONDS_BETWEEN_SEARCHES
-        for folder, sleepers in gone.items():
+        for folder, files in gone.items():
             try:
                 found = os.stat(folder)
                 self._searched[folder] = fingerprint_of(found) if is_settled(found) else None
@@ -119,6 +119,6 @@ class Dormancy:
                 entries = set(os.listdir(folder))
             except OSError:
                 continue
-            for sleeper in sleepers:
-                if sleeper.entry in entries and self._compare(sleeper.split) is None:
-                    yield sleeper.split.id
+            for file in files:
+                if file.entry in entries and self._compare(file.split) is None:
+                    yield file.split.id

@@ -5,25 +5,25 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from tailrace.connectors import OptionError, RetryableError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.files import FileSet
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.options import FileSourceOptions, Format
 from tailrace.connectors.filesystem.source.tracking.dormancy import Dormancy
 from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     MissingColumns,
     column_paths,
 )
-from tailrace.connectors.filesystem.source.tracking.partitions import Partition, partition_of
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles, unstamped
-from tailrace.connectors.filesystem.source.tracking.verification import VerificationSchedule
-from tailrace.connectors.filesystem.status import Status
 from tailrace.connectors.formats.avro import require_avro
 from tailrace.connectors.formats.csv import CsvLayout, csv_layout, header_row
 from tailrace.connectors.formats.debezium import DebeziumDecoder
@@ -31,10 +31,18 @@ from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.json import Decoder, JsonDecoder, UnstructuredDecoder, json_layout
 from tailrace.connectors.formats.layout import SAMPLE_BYTES, Layout, count_lines
 from tailrace.connectors.formats.raw import RAW_TYPES, RawLines
-from tailrace.connectors.formats.sampling import SPARSE
+from tailrace.connectors.formats.sampling import SPARSE, has_mark
 from tailrace.connectors.formats.values import fold
 
+_ALWAYS_VERIFIED_BYTES = 256 << 10
+# A stream has to be decoded from its start whenever it grows, which costs as much as a check.
+_ALWAYS_VERIFIED_STREAM_BYTES = 16 << 20
+_SHARE_OF_TIME = 0.005
+_LANDMARK_BYTES = 4096
+
 ValueT = TypeVar("ValueT")
+Partition = dict[str, str | None]
+"""The keys and values of the Hive-style folders above a file, such as day=2024-03-04/."""
 
 METADATA_TYPES = dict.fromkeys(("path", "file.path", "file.name"), pa.string())
 
@@ -47,8 +55,48 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
     "parquet": "parquet",
     "avro": "avro",
 }
+_NULL_WORDS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _BLANK_BYTES_IGNORED = 4096
-READ_ANEW = "give the table another name, so that all its files are read anew"
+READ_AGAIN = "give the table another name, so that all its files are read again"
+
+
+@dataclass(frozen=True)
+class _Check:
+    next_due: float
+    end: int
+    landmark: bytes
+    """The last bytes that it covered."""
+
+
+class VerificationSchedule:
+    """Spaces out the full checks of large files, so that together they take 0.5% of the time.
+
+    In between, a few bytes are compared. They show at once that a file was replaced, or that its
+    records have moved, which is when reading on would give wrong rows.
+    """
+
+    def __init__(self) -> None:
+        self._checks: dict[Hashable, _Check] = {}
+
+    def can_wait(self, key: Hashable, content: Content) -> bool:
+        """Whether the full check of a range may be put off."""
+        check = self._checks.get(key)
+        if check is None or time.monotonic() >= check.next_due:
+            return False
+        return _landmark(content, check.end) == check.landmark
+
+    def note(self, key: Hashable, content: Content, start: int, end: int, seconds: float) -> None:
+        """Record that a full check of a range has passed, and how long it took."""
+        always = _ALWAYS_VERIFIED_BYTES if content.is_seekable else _ALWAYS_VERIFIED_STREAM_BYTES
+        if end - start > always:
+            now = time.monotonic()
+            waiting = {k: c for k, c in self._checks.items() if c.next_due > now and k != key}
+            pause = seconds * (len(waiting) + 1) / _SHARE_OF_TIME
+            self._checks = waiting | {key: _Check(now + pause, end, _landmark(content, end))}
+
+
+def _landmark(content: Content, end: int) -> bytes:
+    return content.read(end - _LANDMARK_BYTES, _LANDMARK_BYTES) if content.is_seekable else b""
 
 
 class FileChangedError(TailraceError):
@@ -59,7 +107,7 @@ class _RereadError(FileChangedError, RetryableError):
     """Makes the pipeline restart, and then the lister drops the file's splits."""
 
 
-class Shelf(Generic[ValueT]):
+class Cache(Generic[ValueT]):
     """Keeps the last few things put down, for a reader that is reopened to pick up again."""
 
     def __init__(self, capacity: int) -> None:
@@ -99,13 +147,15 @@ class Inputs:
         # The only columns that some tables take from their files are those of their folders.
         lenient = options.model_copy(update={"allow_missing_columns": True})
         self._partition_decoder = JsonDecoder(table.schema, lenient)
-        self._layouts: Shelf[Layout] = Shelf(1024)
+        self.closed_readers: Cache[Any] = Cache(16)
+        """What the readers that were closed last had open or had read ahead."""
+        self._layouts: Cache[Layout] = Cache(1024)
         self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
         self._last_csv_layouts: dict[frozenset[str], CsvLayout] = {}
-        self._has_avro = False
+        self.require_avro = cache(require_avro)  # Searching for its libraries is slow.
         self._verifications = VerificationSchedule()
         self._folded_names = {name: fold(name) for name in table.schema.names}
-        self._sparse_names = [each.name for each in table.schema if SPARSE in (each.metadata or {})]
+        self._sparse_names = [each.name for each in table.schema if has_mark(each, SPARSE)]
 
     def format_of(self, name: str) -> Format:
         if self.options.json_unstructured:
@@ -116,16 +166,10 @@ class Inputs:
         if found is None:
             raise OptionError(
                 "format",
-                f"The name of {self.url_of(name)} does not tell its format. "
+                f"Cannot tell the format of {self.url_of(name)} from its extension. "
                 "Set the option format to 'json', 'csv', 'parquet', 'avro' or 'raw_string'.",
             )
         return found
-
-    def require_avro(self) -> None:
-        """Raise unless Avro's libraries are installed. Searching for them is slow."""
-        if not self._has_avro:
-            require_avro()
-            self._has_avro = True
 
     def url_of(self, name: str) -> str:
         url = self.files.url_of(name)
@@ -140,6 +184,11 @@ class Inputs:
                 may_be_unfinished |= self.options.watch
                 return StreamContent(self.files, name, status.size, encoding, may_be_unfinished)
         return Content(self.files, name, status.size)
+
+    def head(self, name: str, status: Status, length: int = SAMPLE_BYTES) -> tuple[bytes, bool]:
+        """The first bytes of a file's content, and whether they are all of it."""
+        head = self.content(name, status).read(0, length)
+        return head, len(head) < length
 
     def is_final(self, content: Content) -> bool:
         """Whether the end of this content is the end of its last record."""
@@ -166,7 +215,7 @@ class Inputs:
         for length in (2 * SAMPLE_BYTES, self.options.max_record_size + 2 * SAMPLE_BYTES):
             head = content.read(0, length)
             at_end = len(head) < length
-            with self.naming_faults(name):
+            with self.naming_format_errors(name):
                 layout = find(head, at_end and self.is_final(content))
             if layout is not None or at_end:
                 return layout
@@ -183,12 +232,11 @@ class Inputs:
 
     def _csv_names(self, name: str, status: Status) -> list[str]:
         """The names in the row of a file that is most like the table's header."""
-        head = self.content(name, status).read(0, SAMPLE_BYTES)
-        row = header_row(head, len(head) < SAMPLE_BYTES, self.schema.names, self.options)
+        row = header_row(*self.head(name, status), self.schema.names, self.options)
         return row.names if row else []
 
     @contextlib.contextmanager
-    def naming_faults(self, name: str) -> Iterator[None]:
+    def naming_format_errors(self, name: str) -> Iterator[None]:
         try:
             yield
         except FormatError as error:
@@ -219,7 +267,12 @@ class Inputs:
             return {}
         written = {*self.options.path.split("/"), *name.split("/")}
         folders = self.files.path_of(name).split("/")[:-1]
-        return partition_of([folder for folder in folders if folder in written])
+        pairs = (folder.partition("=") for folder in folders if folder in written)
+        return {
+            unquote(key): None if value in _NULL_WORDS else unquote(value)
+            for key, equals, value in pairs
+            if key and equals
+        }
 
     def folder_texts(self, name: str) -> Partition:
         """The file's partition, by the names of the table's columns."""
@@ -279,22 +332,22 @@ class Inputs:
     def vanished(self, name: str) -> FileChangedError:
         return self._lost(
             f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
-            "go on without the rest of it",
+            "skip the rest of it",
         )
 
     def renamed(self, name: str, new_name: str, *, can_resume: bool) -> TailraceError:
         """If the checkpoints know the file as it is now, a restart goes on under its new name."""
         event = f"The file {self.url_of(name)} was renamed to {self.url_of(new_name)}"
         if can_resume:
-            return RetryableError(f"{event}, and is read on from there after a restart.")
+            return RetryableError(f"{event}, and is read under that name after a restart.")
         return TailraceError(
-            f"{event} after it had grown, so its rows could be counted twice. Give it its name "
-            "back. Write files under a name that ends in '.tmp' until they are whole."
+            f"{event} after it had grown, so its rows could be counted twice. Rename it back, and "
+            "write files under a name that ends in '.tmp' until they are complete."
         )
 
     def _lost(self, message: str, effect: str) -> FileChangedError:
         if self.options.format == "debezium_json":
-            return FileChangedError(f"{message}, or {READ_ANEW}.")
+            return FileChangedError(f"{message}, or {READ_AGAIN}.")
         if self.options.changed_files == "reread":
             return _RereadError(f"{message}, or let the restart {effect}.")
         return FileChangedError(f"{message}, or set changed_files = 'reread' to {effect}.")

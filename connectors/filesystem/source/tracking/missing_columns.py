@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.connectors import TailraceError
 from tailrace.connectors.filesystem.files import FileSet
-from tailrace.connectors.filesystem.status import Status
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.formats.errors import FormatError
 from tailrace.connectors.formats.sampling import (
     UNSEEN_ADVICE,

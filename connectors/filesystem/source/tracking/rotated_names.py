@@ -7,7 +7,7 @@ import time
 from bisect import bisect
 
 from tailrace.connectors.filesystem.content import codec_of
-from tailrace.connectors.filesystem.status import fingerprint_of, is_settled
+from tailrace.connectors.filesystem.listing import fingerprint_of, is_settled
 
 _STAMP = r"[._-]\d[\d._:T-]*"
 _STAMP_AT_END = re.compile(rf"(.*\.[A-Za-z]\w*){_STAMP}")

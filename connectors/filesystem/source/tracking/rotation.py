@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 from tailrace.connectors import TailraceError
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotated_names import (
@@ -16,7 +17,6 @@ from tailrace.connectors.filesystem.source.tracking.rotated_names import (
     uncompressed,
     unstamped,
 )
-from tailrace.connectors.filesystem.status import Status
 
 _HEAD_BYTES = 4096
 _PIECE_BYTES = 1 << 20
@@ -76,7 +76,7 @@ class Rotation:
         return not length or crc32(content.read(0, length)) == position.head_checksum
 
     def holds(self, name: str, status: Status, position: Position) -> bool:
-        """Whether this is still the position's file, which may have been mended further on."""
+        """Whether this is still the position's file, which may have been edited further on."""
         if status.unchanged_since(position.stamp):
             return True
         has_head = self.has_head(name, status, position)
@@ -153,7 +153,7 @@ class Rotation:
                     elif position.head_length:
                         alike.append(Successor(name, status))
         yield from (each for each in alike if self.ends_before(*each, position.offset))
-        if position.has_read_head and not position.rotated:  # It may have been mended.
+        if position.has_read_head and not position.rotated:  # It may have been edited.
             for each in others:
                 with contextlib.suppress(TailraceError):
                     if self.holds(*each, position):

@@ -50,7 +50,7 @@ def test_a_file_that_is_moved_away_after_a_crash_in_its_commit_is_not_written_ag
     [name] = committed_files(url)
     assert folder.read(name) == b'{"n":1}\n' * pieces
     folder.delete(name)
-    with pytest.raises(TailraceError, match="leave an empty file of its name"):
+    with pytest.raises(TailraceError, match="create an empty file of that name"):
         commit(sink, tickets)
     assert committed_files(url) == []
     folder.write(name, [])

@@ -22,7 +22,7 @@ from support.connectors.file_writing import (
 )
 from support.harnesses.typed_values import sample
 from tailrace.connectors import WEIGHT, Folder, OptionError, Scope, TailraceError
-from tailrace.connectors.filesystem.sink import part_writer, spool, staging, tickets
+from tailrace.connectors.filesystem.sink import part_writer, spool, staging
 
 SCHEMA = pa.schema([("n", pa.int64()), ("k", pa.string())])
 BY_K = {"partitioning.fields": "k"}
@@ -215,7 +215,7 @@ def test_beyond_a_bound_the_files_that_were_silent_longest_roll(tmp_path, monkey
 
 def test_only_small_files_of_different_partitions_are_committed_together():
     files = [("a", 1), ("b", 1), ("a", 1), ("c", 2**30), ("d", 1)] + [(n, 1) for n in range(8)]
-    made = tickets.to_tickets((tickets.Entry("s", f"k={k}/p"), size) for k, size in files)
+    made = staging.to_tickets((staging.Entry("s", f"k={k}/p"), size) for k, size in files)
     assert [len(ticket.splitlines()) for ticket in made] == [2, 1, 1, 8, 1]
 
 

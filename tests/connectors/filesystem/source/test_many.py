@@ -19,11 +19,10 @@ from support.connectors.file_reading import Run, change_source, event, file_sour
 from tailrace.connectors import NoRows, Runtime, Scope, TailraceError
 from tailrace.connectors.filesystem import files as file_sets
 from tailrace.connectors.filesystem import listing as listings
-from tailrace.connectors.filesystem import status
 from tailrace.connectors.filesystem.files import FileSet
-from tailrace.connectors.filesystem.source.discovery import deleted_files
+from tailrace.connectors.filesystem.source import known_files
 from tailrace.connectors.filesystem.source.readers import changes as change_reader
-from tailrace.connectors.filesystem.source.tracking import dormancy, inputs, verification
+from tailrace.connectors.filesystem.source.tracking import dormancy, inputs
 from tailrace.connectors.formats.csv import grammar
 from tailrace.connectors.formats.csv.layout import csv_layout
 from tailrace.connectors.formats.errors import FormatError
@@ -52,7 +51,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     fake = Clock()
-    for module in (status, listings, dormancy, deleted_files, change_reader):
+    for module in (listings, dormancy, known_files, change_reader):
         monkeypatch.setattr(module, "time", fake)
     return fake
 
@@ -405,8 +404,7 @@ def test_nothing_is_forgotten_while_the_root_is_missing(tmp_path, clock):
 def test_a_large_growing_file_is_seldom_read_again_but_an_edit_is_found(
     tmp_path, clock, monkeypatch, edit
 ):
-    for module in (inputs, verification):
-        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(inputs, "time", clock)
     path = put(tmp_path / "in/a.json", "".join(f'{{"v":{n}}}\n' for n in range(100_000)))
     watch, real_read, lengths = Watch(tmp_path), FileSet.read, []
 

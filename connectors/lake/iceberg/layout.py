@@ -14,20 +14,20 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Record
 
-from tailrace.connectors.lake.destination import DataFile, Layout, Unfit
+from tailrace.connectors.lake.destination import DataFile, Incompatible
+from tailrace.connectors.lake.layout import TableLayout, plain_value, summarise
 from tailrace.connectors.lake.partitions import (
     IDENTITY,
     TIME_UNITS,
     PartitionField,
     outside_the_calendar,
 )
-from tailrace.connectors.lake.statistics import plain_value, summarise
 
 _COUNTS = ("value_counts", "null_value_counts", "nan_value_counts")
 _BOUNDS = ("lower_bounds", "upper_bounds")
 
 
-class IcebergLayout(Layout):
+class IcebergLayout(TableLayout):
     files_hold_partition_columns = True
 
     def __init__(self, metadata: TableMetadata) -> None:
@@ -48,7 +48,9 @@ class IcebergLayout(Layout):
         field = self._spec.fields[position]
         return field.transform.pyarrow_transform(self._schema.find_type(field.source_id))
 
-    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
+    def refused_values(
+        self, field: PartitionField, values: pa.Array
+    ) -> tuple[pa.Array, str] | None:
         if field.transform == "truncate" and field.size and values.type != pa.large_string():
             is_too_low = pc.less(values, _lowest_multiple(field.size, values.type))
             return is_too_low, f"{field} would be less than the column's type can hold"
@@ -83,11 +85,11 @@ class IcebergLayout(Layout):
 
 def check_features(metadata: TableMetadata) -> None:
     if metadata.format_version > 2:
-        raise Unfit(
+        raise Incompatible(
             f"it has format version {metadata.format_version}, and this sink writes 1 or 2."
         )
     if "encryption.key-id" in metadata.properties:
-        raise Unfit("it has encryption, which this sink cannot honour.")
+        raise Incompatible("it has encryption, which this sink does not support.")
 
 
 def manifest_entry(file: DataFile, location: str, metadata: TableMetadata) -> manifest.DataFile:

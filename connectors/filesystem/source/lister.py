@@ -7,15 +7,13 @@ from functools import cached_property
 
 from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
 from tailrace.connectors.filesystem.files import natural_key
-from tailrace.connectors.filesystem.listing import Listing
-from tailrace.connectors.filesystem.source.discovery.deleted_files import DeletedFiles
-from tailrace.connectors.filesystem.source.discovery.known_files import KnownFile, KnownFiles
+from tailrace.connectors.filesystem.listing import UNSETTLED, Listing, Status
 from tailrace.connectors.filesystem.source.inferred_columns import check_declared_keys
+from tailrace.connectors.filesystem.source.known_files import DeletedFiles, KnownFile, KnownFiles
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetFile, is_being_written
 from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, split_number
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation
-from tailrace.connectors.filesystem.status import UNSETTLED, Status
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +90,9 @@ class Lister:
         """The ids of the splits whose files have been gone for the whole grace period, or are
         to be read again."""
         dropped, self._dropped = self._dropped, []
-        ids = {*dropped, *(id for name in self._expired(folder) for id in self._forget(name))}
+        expired = self._expired(folder)
+        self._missing.difference_update(expired)
+        ids = {*dropped, *(id for name in expired for id in self._files.forget(name))}
         if ids and self._known is not None:
             self._known = [split for split in self._known if split.id not in ids]
         return sorted(ids)
@@ -169,7 +169,7 @@ class Lister:
         if not files.is_local:
             return {name: listed[name] for name in names if name in listed}
         known = self._files.by_name
-        wanted = (n for n in names if n in listed or (n in known and not known[n].is_put_away))
+        wanted = (n for n in names if n in listed or (n in known and not known[n].is_retired))
         return {name: status for name in wanted if (status := files.status(name))}
 
     def _has_positions(self, file: KnownFile) -> bool:
@@ -206,16 +206,12 @@ class Lister:
                 continue
             if self._inputs.options.changed_files == "reread":
                 gone.remove(file.name)
-                self._drop(file.name, "is gone, and the rest of it is given up")
+                self._drop(file.name, "is gone, and its unread rows are skipped")
             elif any(position.started for _, position in states):
                 raise self._inputs.vanished(file.origin)
         self._missing -= changed
         self._missing |= gone
         self._moved |= changed
-
-    def _forget(self, name: str) -> list[str]:
-        self._missing.remove(name)
-        return self._files.forget(name)
 
     def _drop(self, name: str, event: str) -> None:
         origin = self._files.by_name[name].origin
@@ -224,7 +220,7 @@ class Lister:
 
     def _look_at(self, name: str, status: Status) -> list[Split]:
         file, inputs = self._files.by_name.get(name), self._inputs
-        if file and (file.is_spent or status.unchanged_since(file.stamp)):
+        if file and (file.is_short_copy or status.unchanged_since(file.stamp)):
             return []
         try:
             new = self._splits_of(name, status, file)

@@ -9,7 +9,7 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
@@ -22,23 +22,22 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import _pyarrow_to_schema_without_ids
 from pyiceberg.schema import Schema, assign_fresh_schema_ids
 from pyiceberg.table import Table, TableProperties, Transaction
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import parse_transform
 from sqlalchemy.exc import IntegrityError, OperationalError
 
 from tailrace.connectors import START_OVER, Scope
 from tailrace.connectors.lake import markers
 from tailrace.connectors.lake.destination import (
-    MAKERS_MARK,
-    Conflict,
+    CREATED_MARK,
     DataFile,
     Destination,
-    Extension,
+    Incompatible,
+    NewColumns,
     RolledBack,
-    Unfit,
 )
-from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
-from tailrace.connectors.lake.iceberg_history import LINEAGE, rolled_back
-from tailrace.connectors.lake.iceberg_layout import IcebergLayout, check_features, manifest_entry
+from tailrace.connectors.lake.iceberg.catalog import CatalogAddress, SyncingFileIO
+from tailrace.connectors.lake.iceberg.layout import IcebergLayout, check_features, manifest_entry
 from tailrace.connectors.lake.partitions import IDENTITY, PartitionField
 from tailrace.connectors.support.local_paths import check_can_write
 
@@ -60,12 +59,13 @@ _LOST_RACE = (
     exceptions.TableAlreadyExistsError,
     IntegrityError,
 )
-_LASTING = (
+_PERMANENT = (
     exceptions.BadRequestError,
     exceptions.ForbiddenError,
     exceptions.OAuthError,
     exceptions.UnauthorizedError,
 )
+_LINEAGE = "tailrace.lineage"
 
 
 class IcebergDestination(Destination):
@@ -86,7 +86,7 @@ class IcebergDestination(Destination):
 
     def refresh(self) -> bool:
         self._refreshed_at = time.monotonic()
-        if (file := self._address.sqlite_file) and not file.exists():
+        if self._address.is_missing:
             return False
         try:
             self._table = self._catalog.load_table(self._identifier)
@@ -95,7 +95,7 @@ class IcebergDestination(Destination):
         return True
 
     def peek(self) -> bool:
-        if (file := self._address.sqlite_file) and not file.exists():
+        if self._address.is_missing:
             return False
         self._opened = self._address.open(creates=False)
         return (self._address.is_rest or self._has_sql_catalog()) and self.refresh()
@@ -108,7 +108,7 @@ class IcebergDestination(Destination):
         if location and location.startswith(("/", "file:")):
             check_can_write(Path(location.removeprefix("file:")))
         elif location and not (exists or address.is_rest):  # So that the store sees our keys.
-            address.file_io().new_input(f"{location}/metadata").exists()
+            SyncingFileIO(address.properties).new_input(f"{location}/metadata").exists()
         if file := address.sqlite_file:
             check_can_write(file.parent)
         elif not address.is_rest and self._has_sql_catalog():
@@ -120,17 +120,17 @@ class IcebergDestination(Destination):
     def made_by_us(self) -> bool:
         """Version 0.1 left no mark but its settings."""
         properties = self._table.properties
-        is_marked = MAKERS_MARK.items() <= properties.items()
+        is_marked = CREATED_MARK.items() <= properties.items()
         return is_marked or _NEW_TABLE_PROPERTIES.keys() <= properties.keys()
 
-    def extend(self, extension: Extension) -> None:
-        with _losing_races(), self._table.update_schema() as update:
-            for path, field in extension.added.items():
+    def extend(self, new_columns: NewColumns) -> None:
+        with self.raising_conflicts(), self._table.update_schema() as update:
+            for path, field in new_columns.added.items():
                 [column] = _pyarrow_to_schema_without_ids(pa.schema([field])).fields
                 update.add_column(path, column.field_type)
 
     def undo_rollback(self, scope: Scope) -> int:
-        files = rolled_back(self._table, scope)
+        files = _rolled_back(self._table, scope)
         if not all(self._table.io.new_input(file.file_path).exists() for file in files):
             raise RolledBack
         name = markers.file_count_name(scope.owner)
@@ -144,7 +144,7 @@ class IcebergDestination(Destination):
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
         numbered = assign_fresh_schema_ids(_pyarrow_to_schema_without_ids(schema))
         spec, namespace = _spec(partitioning, numbered), self._identifier[:-1]
-        with _losing_races():
+        with self.raising_conflicts():
             if not self._catalog.namespace_exists(namespace):
                 self._catalog.create_namespace_if_not_exists(namespace)
             self._table = self._catalog.create_table(
@@ -152,7 +152,7 @@ class IcebergDestination(Destination):
                 numbered,
                 self._location,
                 spec,
-                properties=_NEW_TABLE_PROPERTIES | MAKERS_MARK,
+                properties=_NEW_TABLE_PROPERTIES | CREATED_MARK,
             )
 
     def layout(self) -> IcebergLayout:
@@ -167,7 +167,7 @@ class IcebergDestination(Destination):
     ) -> None:
         uuid, spec_id = json.loads(layout_id)
         if uuid != str(self._table.metadata.table_uuid):
-            raise Unfit(
+            raise Incompatible(
                 "it was replaced after this checkpoint's files were written. "
                 f"Restore it, or {START_OVER}."
             )
@@ -204,12 +204,16 @@ class IcebergDestination(Destination):
         with contextlib.suppress(FileNotFoundError):
             self._table.io.delete(self._location_of(path))
 
-    def may_pass(self, error: Exception) -> bool:
+    def is_conflict(self, error: Exception) -> bool:
+        is_reported = isinstance(error, ValueError) and _LOST_RACE_WORDS.search(str(error))
+        return bool(is_reported) or isinstance(error, _LOST_RACE)
+
+    def is_transient(self, error: Exception) -> bool:
         if isinstance(error, OperationalError):
             return "authentication failed" not in str(error)
         if isinstance(error, exceptions.RESTError):
-            return not isinstance(error, _LASTING)
-        return super().may_pass(error)
+            return not isinstance(error, _PERMANENT)
+        return super().is_transient(error)
 
     def close(self) -> None:
         if self._opened:
@@ -227,7 +231,7 @@ class IcebergDestination(Destination):
     ) -> None:
         # The table may have a newer partitioning by now. A manifest names the one that it uses.
         with self._transaction(counters, default_spec_id=spec_id) as transaction:
-            update = transaction.update_snapshot(_as_text(counters) | {LINEAGE: lineage})
+            update = transaction.update_snapshot(_as_text(counters) | {_LINEAGE: lineage})
             merges = self._table.properties.get(TableProperties.MANIFEST_MERGE_ENABLED) == "true"
             with update.merge_append() if merges else update.fast_append() as snapshot:
                 for file in files:
@@ -245,7 +249,7 @@ class IcebergDestination(Destination):
         keep = max(keep, len(times) - bisect.bisect(times, time.time() * 1000 - age_ms))
         if len(times) > keep * 1.1:
             oldest_kept = datetime.fromtimestamp(times[-keep] / 1000, UTC)
-            with _losing_races():
+            with self.raising_conflicts():
                 self._table.maintenance.expire_snapshots().older_than(oldest_kept).commit()
 
     def _location_of(self, path: str) -> str:
@@ -267,21 +271,9 @@ class IcebergDestination(Destination):
         current = table.current_snapshot()
         assumed |= {"snapshots": [current] if current else [], "snapshot_log": []}
         table.metadata = table.metadata.model_copy(update={"properties": properties, **assumed})
-        with _losing_races(), table.transaction() as transaction:
+        with self.raising_conflicts(), table.transaction() as transaction:
             yield transaction
             transaction.set_properties(_as_text(counters))
-
-
-@contextlib.contextmanager
-def _losing_races() -> Iterator[None]:
-    try:
-        yield
-    except _LOST_RACE as error:
-        raise Conflict from error
-    except ValueError as error:
-        if _LOST_RACE_WORDS.search(str(error)):
-            raise Conflict from error
-        raise
 
 
 def _as_text(counters: dict[str, int]) -> dict[str, str]:
@@ -296,3 +288,60 @@ def _spec(fields: Sequence[PartitionField], schema: Schema) -> partitioning.Part
         transform = parse_transform(field.transform + size)
         made.append(partitioning.PartitionField(ids[field.column], number, transform, name))
     return partitioning.PartitionSpec(*made)
+
+
+def _rolled_back(table: Table, scope: Scope) -> list[manifest.DataFile]:
+    """This lineage's files that were added by snapshots which the main branch no longer has.
+
+    A rollback leaves the table's properties, and so our count of files, as they are. Each of our
+    snapshots has that count in its summary too, so the two then differ.
+    """
+    name = markers.file_count_name(scope.owner)
+    if (count := table.properties.get(name)) is None:
+        return []
+    by_id = {each.snapshot_id: each for each in table.snapshots()}
+    main = list(_ancestry(by_id, table.metadata.current_snapshot_id))
+    kept = next((each for each in main if _summary_value(each, name)), None)
+    if kept and _summary_value(kept, name) == count:
+        return []
+    # Version 0.1 noted nothing, so then the last snapshot that was ever current stands in for ours.
+    logged = (by_id.get(entry.snapshot_id) for entry in table.history())
+    ours = [each for each in by_id.values() if _summary_value(each, name)] or list(
+        filter(None, logged)
+    )
+    last = max(ours, key=lambda each: (each.sequence_number, each.timestamp_ms), default=None)
+    on_main = {each.snapshot_id for each in main} | {main[-1].parent_snapshot_id if main else None}
+    ancestry = _ancestry(by_id, last.snapshot_id if last else None)
+    abandoned = [each for each in ancestry if each.snapshot_id not in on_main]
+    if not abandoned or (fork := abandoned[-1].parent_snapshot_id) not in on_main:
+        if kept and _summary_value(kept, _LINEAGE) == scope.lineage:
+            raise RolledBack  # The snapshots that held the missing files have expired.
+        return []
+    ids = [each.snapshot_id for each in main]
+    since = main[: ids.index(fork)] if fork in ids else main
+    held = {file.file_path for file in _added(table, since)}
+    return [
+        file
+        for file in _added(table, abandoned)
+        if markers.is_named(file.file_path, scope.owner, scope.lineage)
+        and file.file_path not in held
+    ]
+
+
+def _ancestry(by_id: Mapping[int, Snapshot], start: int | None) -> Iterator[Snapshot]:
+    while start is not None and (snapshot := by_id.get(start)):
+        yield snapshot
+        start = snapshot.parent_snapshot_id
+
+
+def _summary_value(snapshot: Snapshot, name: str) -> str | None:
+    return None if snapshot.summary is None else snapshot.summary[name]
+
+
+def _added(table: Table, snapshots: Iterable[Snapshot]) -> Iterator[manifest.DataFile]:
+    for snapshot in snapshots:
+        for listed in snapshot.manifests(table.io):
+            if listed.added_snapshot_id == snapshot.snapshot_id:
+                for entry in listed.fetch_manifest_entry(table.io):
+                    if entry.status == manifest.ManifestEntryStatus.ADDED:
+                        yield entry.data_file

@@ -1,13 +1,45 @@
 """A column's bounds, by which readers skip files. One that is too tight would hide rows."""
 
 import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.connectors.lake.partitions import PartitionField
+
 _LAST_BEFORE_SURROGATES = 0xD7FF
+
+
+class TableLayout(ABC):
+    """How a table's data files are made."""
+
+    id: str
+    """Stands for the table and its partitioning, which a commit must find again."""
+    schema: pa.Schema
+    partitioning: Sequence[PartitionField]
+    files_hold_partition_columns: bool
+
+    def transform(self, position: int) -> Callable[[pa.Array], pa.Array]:
+        """From a column to the values of the partition field at this position."""
+        return lambda column: column
+
+    @abstractmethod
+    def refused_values(
+        self, field: PartitionField, values: pa.Array
+    ) -> tuple[pa.Array, str] | None:
+        """Which values of its column a partition field cannot take, and why."""
+
+    @abstractmethod
+    def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
+        """The name and value of each of a partition's folders, as text."""
+
+    @abstractmethod
+    def describe(self, key: Sequence[pa.Scalar], rows: pa.Table) -> dict[str, Any]:
+        """A file's partition and statistics, in JSON's types."""
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable
 
-from tailrace.connectors.lake.destination import Layout, Unfit
+from tailrace.connectors.lake.destination import Incompatible
+from tailrace.connectors.lake.layout import TableLayout, plain_value, summarise
 from tailrace.connectors.lake.partitions import NULL_FOLDER, PartitionField, outside_the_calendar
-from tailrace.connectors.lake.statistics import plain_value, summarise
 
 # An append owes these nothing, unless a setting or a column that is checked below uses them.
 _HARMLESS_FEATURES = {
@@ -35,18 +35,20 @@ _EXACT_DIGITS = 15  # Many readers take a JSON number for a double.
 _EPOCH = datetime(1970, 1, 1)
 
 
-class DeltaLayout(Layout):
+class DeltaLayout(TableLayout):
     files_hold_partition_columns = False
 
     def __init__(self, table: DeltaTable) -> None:
         for feature in _features_refused(table):
-            raise Unfit(f"it has {feature}, which this sink cannot honour.")
+            raise Incompatible(f"it has {feature}, which this sink does not support.")
         metadata = table.metadata()
         self.id = json.dumps([metadata.id, metadata.partition_columns])
         self.schema = pa.schema(table.schema().to_arrow())
         self.partitioning = [PartitionField(name) for name in metadata.partition_columns]
 
-    def unfit_values(self, field: PartitionField, values: pa.Array) -> tuple[pa.Array, str] | None:
+    def refused_values(
+        self, field: PartitionField, values: pa.Array
+    ) -> tuple[pa.Array, str] | None:
         if pa.types.is_string(values.type):
             return pc.equal(values, ""), "Delta Lake reads an empty partition value as NULL"
         return outside_the_calendar(values) if pa.types.is_temporal(values.type) else None

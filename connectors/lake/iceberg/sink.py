@@ -7,7 +7,7 @@ from typing import Literal
 import pyarrow as pa
 from pydantic import AliasChoices, Field, SecretStr
 
-from tailrace.connectors import Connector, OptionError, Table, require
+from tailrace.connectors import OptionError, Table, require
 from tailrace.connectors.lake.destination import Destination
 from tailrace.connectors.lake.options import LakeOptions, resolved, revealed
 from tailrace.connectors.lake.partitions import IDENTITY, OPTION
@@ -38,7 +38,7 @@ class IcebergOptions(LakeOptions):
     catalog_type: Literal["sql", "rest"] | None = Field(
         None,
         validation_alias=AliasChoices("catalog.type", "catalog-type"),
-        description="By default 'rest' for an HTTP address, and otherwise 'sql'.",
+        description="The kind of catalog. By default 'rest' for an HTTP URL, and otherwise 'sql'.",
     )
     catalog_uri: str | None = Field(
         None,
@@ -57,7 +57,7 @@ class IcebergOptions(LakeOptions):
         description="A REST catalog's bearer token.",
     )
     location_path: str | None = Field(
-        None, min_length=1, description="A new table's folder, if not the catalog's choice."
+        None, min_length=1, description="A new table's folder. By default the catalog chooses it."
     )
     catalog: dict[str, SecretStr] = Field(
         default_factory=dict,
@@ -90,14 +90,15 @@ class IcebergSink(LakeSink[IcebergOptions]):
         self._location = options.location_path and resolved(
             options.location_path, table, "location_path"
         )
-        self._properties |= self._rest_properties() if self._is_rest else self._sql_properties()
+        rest = {"uri": options.catalog_uri, "warehouse": options.warehouse, "token": options.token}
+        self._properties |= revealed(rest) if self._is_rest else self._sql_properties()
 
     def stored_type(self, kind: pa.DataType) -> pa.DataType | None:
         return pa.int32() if kind in (pa.int8(), pa.int16()) else kind
 
     def connect(self) -> Destination:
-        from tailrace.connectors.lake.iceberg_catalog import CatalogAddress
-        from tailrace.connectors.lake.iceberg_table import IcebergDestination
+        from tailrace.connectors.lake.iceberg.catalog import CatalogAddress
+        from tailrace.connectors.lake.iceberg.table import IcebergDestination
 
         address = CatalogAddress(self.options.catalog_name, self._is_rest, self._properties)
         return IcebergDestination(address, self._identifier, self._location)
@@ -114,12 +115,6 @@ class IcebergSink(LakeSink[IcebergOptions]):
                 "without slashes or empty parts.",
             )
         return parts
-
-    def _rest_properties(self) -> dict[str, str]:
-        options = self.options
-        return revealed(
-            {"uri": options.catalog_uri, "warehouse": options.warehouse, "token": options.token}
-        )
 
     def _sql_properties(self) -> dict[str, str]:
         from sqlalchemy import URL
@@ -144,6 +139,3 @@ class IcebergSink(LakeSink[IcebergOptions]):
         elif uri.startswith(_SQLITE) and not os.path.isabs(path := uri.removeprefix(_SQLITE)):
             uri = URL.create("sqlite", database=self.table.resolve(path)).render_as_string()
         return properties | {"uri": uri}
-
-
-connector = Connector(sink=IcebergSink, summary="Appends to an Iceberg table, exactly once.")

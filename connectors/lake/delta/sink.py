@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 from pydantic import Field
 
-from tailrace.connectors import Connector, Folder, OptionError, Table, require
+from tailrace.connectors import Folder, OptionError, Table, require
 from tailrace.connectors.lake.destination import Destination
 from tailrace.connectors.lake.options import LakeOptions, resolved
 from tailrace.connectors.lake.partitions import IDENTITY, OPTION
@@ -44,10 +44,7 @@ class DeltaSink(LakeSink[DeltaOptions]):
         return None if pa.types.is_time(kind) else kind
 
     def connect(self) -> Destination:
-        from tailrace.connectors.lake.delta_table import DeltaDestination
+        from tailrace.connectors.lake.delta.table import DeltaDestination
 
         receipts = Folder(f"{self.runtime.folder_url}-receipts")
         return DeltaDestination(self._location, self.options.s3_settings(), receipts)
-
-
-connector = Connector(sink=DeltaSink, summary="Appends to a Delta Lake table, exactly once.")

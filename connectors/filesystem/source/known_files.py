@@ -1,11 +1,15 @@
-"""The files that have splits, under the names that they have now."""
+"""Remembers the files that have splits: the names they have now, or since when they are gone."""
 
+import json
+import math
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tailrace.connectors import Split, TailraceError
+from tailrace.connectors import Folder, Split, TailraceError, without_secrets
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import (
     Position,
@@ -15,7 +19,11 @@ from tailrace.connectors.filesystem.source.tracking.position import (
 )
 from tailrace.connectors.filesystem.source.tracking.rotated_names import log_of, possible_logs
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation, Successor
-from tailrace.connectors.filesystem.status import Status
+
+_FILE_NAME = "deleted-files"
+_SHORTEST_SAVING_SECONDS, _SAVING_SECONDS_PER_FILE = 10.0, 0.002
+# Files are forgotten together, once the first is overdue by this share of the grace period.
+_OVERDUE_SHARE = 0.01
 
 
 @dataclass(eq=False, slots=True)
@@ -30,7 +38,7 @@ class KnownFile:
     splits: list[Split] = field(default_factory=list)
     file_id: int = 0
     """As it was last seen, if that was after its splits were restored."""
-    is_spent: bool = False
+    is_short_copy: bool = False
     """It is a copy that ends before what was read of its original."""
     stamp: int = 0
     """Under a watch: the stamp with which it was last found to be in order."""
@@ -43,7 +51,7 @@ class KnownFile:
         return {Position.of(split).file_id for split in self.splits}
 
     @property
-    def is_put_away(self) -> bool:
+    def is_retired(self) -> bool:
         return "\0" in self.name
 
 
@@ -65,7 +73,7 @@ class KnownFiles:
         for (origin, _), group in sorted(groups.items()):
             group.sort(key=split_number)
             if earlier := self.by_name.pop(origin, None):
-                self._put_away(earlier)
+                self._retire(earlier)
             positions = list(map(Position.of, group))
             self._register(file := KnownFile(origin, origin, positions[0], group))
             self._note_ids(file, positions)
@@ -112,7 +120,7 @@ class KnownFiles:
         """The known file that has left its name for that of a new one with this status."""
         if (file := self._by_id.get(status.file_id)) is None:
             return None
-        at_old_name = None if file.is_put_away else self._inputs.files.status(file.name)
+        at_old_name = None if file.is_retired else self._inputs.files.status(file.name)
         return None if at_old_name and at_old_name.inode == status.inode else file
 
     def is_copy(self, name: str, status: Status, listed: Collection[str]) -> bool:
@@ -162,11 +170,11 @@ class KnownFiles:
             self._by_log[log].append(file)
 
     def _is_in_place(self, file: KnownFile) -> bool:
-        status = None if file.is_put_away else self._inputs.files.status(file.name)
+        status = None if file.is_retired else self._inputs.files.status(file.name)
         if status is None:
             return False
         try:
-            if file.is_spent:
+            if file.is_short_copy:
                 return self._rotation.has_head(file.name, status, file.identity)
             # The more is known of its start, the less a new log with the same banner looks like it.
             longer = self._rotation.with_longer_head(file.name, status, file.identity)
@@ -184,7 +192,7 @@ class KnownFiles:
         for file in lost:
             if successor := self._successor_of(file, lost_at):
                 reached = max(Position.of(split).offset for split in file.splits)
-                file.is_spent = self._rotation.ends_before(*successor, reached)
+                file.is_short_copy = self._rotation.ends_before(*successor, reached)
                 file.name = successor.name
                 self.by_name[file.name] = file
                 self._refuse_unmarked(file)
@@ -193,7 +201,7 @@ class KnownFiles:
         for file in unfound:
             is_replaced = self._rotation.is_replaceable(file.origin, file.identity)
             if is_replaced or file.name in self.by_name:
-                self._put_away(file)
+                self._retire(file)
             else:  # It was deleted or edited, which is for the checks of its positions to judge.
                 self.by_name[file.name] = file
                 if status := self._inputs.files.status(file.name):
@@ -210,7 +218,7 @@ class KnownFiles:
                 return successor
         return None
 
-    def _put_away(self, file: KnownFile) -> None:
+    def _retire(self, file: KnownFile) -> None:
         """Free the name of a rotated file, which is somewhere else or gone."""
         file.name = f"{file.origin}\0{file.identity.generation}"
         file.identity = file.identity._replace(rotated=True)
@@ -222,3 +230,71 @@ class KnownFiles:
             position = Position.of(split)
             if not (split.finished or position.head_length or position.offset > position.start):
                 raise self._inputs.changed(file.origin, "has been rotated")
+
+
+class DeletedFiles:
+    """The times at which known files were first missed, kept in the table's folder.
+
+    Losing a time only starts that file's grace period again. So new times are saved now and
+    then, but the time of a file that is back is removed at once.
+    """
+
+    def __init__(self, folder: Folder, grace_seconds: float, missing: Collection[str]) -> None:
+        """`missing` names all the known files that are not there now."""
+        self._folder = folder
+        self._grace_seconds = grace_seconds
+        names = {_storable(name): name for name in missing}
+        stored = _parse(folder.read(_FILE_NAME))
+        self._since = {names.get(name, name): since for name, since in stored.items()}
+        self._earliest = min(self._since.values(), default=math.inf)
+        self._saved = set(self._since)
+        self._is_saved = True
+        self._next_save = 0.0
+        self.remove([name for name in self._since if name not in missing])
+
+    def add(self, names: Iterable[str]) -> None:
+        """Start the grace period of those that have none."""
+        now = time.time()
+        for name in names:
+            if name not in self._since:
+                self._since[name], self._is_saved = now, False
+                self._earliest = min(self._earliest, now)
+        if time.monotonic() >= self._next_save:
+            self.save()
+
+    def remove(self, names: Collection[str]) -> None:
+        """End the grace periods of these files, which are back or forgotten."""
+        for name in names:
+            self._since.pop(name, None)
+        if not self._saved.isdisjoint(names):
+            self._is_saved = False
+            self.save()
+
+    def expired(self) -> list[str]:
+        """The files whose grace period is over."""
+        limit = time.time() - self._grace_seconds
+        if self._earliest > limit - self._grace_seconds * _OVERDUE_SHARE:
+            return []
+        self._earliest = min(self._since.values(), default=math.inf)
+        return [name for name, since in self._since.items() if since <= limit]
+
+    def save(self) -> None:
+        """Store the times, if they have changed."""
+        if not self._is_saved:
+            stored = {_storable(name): since for name, since in self._since.items()}
+            self._folder.write(_FILE_NAME, [zlib.compress(json.dumps(stored).encode(), 1)])
+            self._saved, self._is_saved = set(self._since), True
+            pause = max(_SHORTEST_SAVING_SECONDS, len(self._since) * _SAVING_SECONDS_PER_FILE)
+            self._next_save = time.monotonic() + pause
+
+
+def _storable(name: str) -> str:
+    """Over HTTP, a file's name is its whole URL."""
+    return without_secrets(name) if "://" in name else name
+
+
+def _parse(stored: bytes | None) -> dict[str, float]:
+    try:
+        return dict(json.loads(zlib.decompress(stored or b"")))
+    except (zlib.error, ValueError):
+        return {}

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -17,22 +17,21 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from tailrace.connectors import START_OVER, Folder, Scope, make_folder, sync_folder
 from tailrace.connectors.lake import markers
-from tailrace.connectors.lake.delta_layout import DeltaLayout
-from tailrace.connectors.lake.delta_log import Action, Receipt, Receipts, rolled_back
+from tailrace.connectors.lake.delta.layout import DeltaLayout
+from tailrace.connectors.lake.delta.log import Action, Receipt, Receipts, rolled_back
 from tailrace.connectors.lake.destination import (
-    MAKERS_MARK,
-    Conflict,
+    CREATED_MARK,
     DataFile,
     Destination,
-    Extension,
+    Incompatible,
+    NewColumns,
     RolledBack,
-    Unfit,
+    SyncedFile,
 )
-from tailrace.connectors.lake.local_files import SyncedFile
 from tailrace.connectors.lake.partitions import PartitionField
 from tailrace.connectors.support.local_paths import check_can_write
 
-# The default is to try for three minutes. The pipeline's restarts ride out a longer outage.
+# The default is to try for three minutes. The pipeline's restarts cover a longer outage.
 _RETRIES = {"max_retries": "4", "retry_timeout": "30s"}
 _REFUSED = re.compile(r"\b40[0134] [A-Z]|NoSuchBucket|Permission denied")
 _LOST_RACE = re.compile(r"Failed to commit transaction: 0|already exists")
@@ -67,12 +66,12 @@ class DeltaDestination(Destination):
             check_can_write(folder)
 
     def made_by_us(self) -> bool:
-        return MAKERS_MARK.items() <= self._table.metadata().configuration.items()
+        return CREATED_MARK.items() <= self._table.metadata().configuration.items()
 
-    def extend(self, extension: Extension) -> None:
-        changed = {path[0] for path in extension.added}
-        fields = Schema.from_arrow(pa.schema(f for f in extension.schema if f.name in changed))
-        with _losing_races():
+    def extend(self, new_columns: NewColumns) -> None:
+        changed = {path[0] for path in new_columns.added}
+        fields = Schema.from_arrow(pa.schema(f for f in new_columns.schema if f.name in changed))
+        with self.raising_conflicts():
             self._table.alter.add_columns(
                 fields.fields, commit_properties=CommitProperties(max_commit_retries=0)
             )
@@ -110,12 +109,12 @@ class DeltaDestination(Destination):
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
         if self._folder:
             make_folder(self._folder / "_delta_log")
-        with _losing_races():
+        with self.raising_conflicts():
             DeltaTable.create(
                 self._url,
                 schema,
                 partition_by=[field.column for field in partitioning],
-                configuration=MAKERS_MARK,
+                configuration=CREATED_MARK,
                 storage_options=self._storage,
                 commit_properties=CommitProperties(max_commit_retries=0),
                 raise_if_key_not_exists=False,
@@ -133,15 +132,17 @@ class DeltaDestination(Destination):
         self, files: Sequence[DataFile], layout_id: str, counters: dict[str, int], lineage: str
     ) -> None:
         if self.layout().id != layout_id:
-            raise Unfit(
-                "it was replaced or partitioned anew after this checkpoint's files were written. "
+            raise Incompatible(
+                "it was replaced or repartitioned after this checkpoint's files were written. "
                 f"Restore it, or {START_OVER}."
             )
         self._add(files, counters)
 
     def check_removals_allowed(self) -> None:
         if self._table.metadata().configuration.get("delta.appendOnly") == "true":
-            raise Unfit("it has the setting delta.appendOnly. Turn that off, or write to another.")
+            raise Incompatible(
+                "it has the setting delta.appendOnly. Turn it off, or use another table."
+            )
 
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
         # The change data feed cannot be read past a removal without its size and partition.
@@ -179,8 +180,12 @@ class DeltaDestination(Destination):
         with contextlib.suppress(FileNotFoundError):
             self._files.rm_file(f"{self._location}/{path}")
 
-    def may_pass(self, error: Exception) -> bool:
-        is_remote = isinstance(error, DeltaError) or super().may_pass(error)
+    def is_conflict(self, error: Exception) -> bool:
+        is_deltas = isinstance(error, CommitFailedError | DeltaError)
+        return is_deltas and bool(_LOST_RACE.search(str(error)))
+
+    def is_transient(self, error: Exception) -> bool:
+        is_remote = isinstance(error, DeltaError) or super().is_transient(error)
         return is_remote and not (self._folder or _REFUSED.search(str(error)))
 
     def make_durable(self) -> None:
@@ -236,13 +241,11 @@ class DeltaDestination(Destination):
     def _add(self, files: Sequence[DataFile], counters: dict[str, int]) -> None:
         now, version = _now_ms(), self._table.version() + 1
         changes = {} if self._folder else {n: (self.counter(n), to) for n, to in counters.items()}
-        self._commit(
-            [
-                AddAction(f.path, f.size, f.details["partition"], now, True, f.details["stats"])
-                for f in files
-            ],
-            counters,
-        )
+        adds: list[AddAction | RemoveAction] = [
+            AddAction(f.path, f.size, f.details["partition"], now, True, f.details["stats"])
+            for f in files
+        ]
+        self._commit(adds, counters)
         self._searched_version = version
         if not self._folder:
             table_id = str(self._table.metadata().id)
@@ -253,20 +256,10 @@ class DeltaDestination(Destination):
         versions = [Transaction(name, value, now) for name, value in counters.items()]
         properties = CommitProperties(max_commit_retries=0, app_transactions=versions)
         columns = table.metadata().partition_columns
-        with _losing_races():
+        with self.raising_conflicts():
             table.create_write_transaction(
                 actions, "append", table.schema(), columns, commit_properties=properties
             )
-
-
-@contextlib.contextmanager
-def _losing_races() -> Iterator[None]:
-    try:
-        yield
-    except (CommitFailedError, DeltaError) as error:
-        if _LOST_RACE.search(str(error)):
-            raise Conflict from error
-        raise
 
 
 def _storage_options(settings: dict[str, str]) -> dict[str, str]:

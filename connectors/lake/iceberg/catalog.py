@@ -12,8 +12,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
 from tailrace.connectors import make_folder, without_secrets
-from tailrace.connectors.lake.destination import Conflict
-from tailrace.connectors.lake.local_files import SyncedFile
+from tailrace.connectors.lake.destination import Conflict, SyncedFile
 
 _CONNECT_SECONDS, ANSWER_SECONDS = 5, 60
 
@@ -46,8 +45,10 @@ class CatalogAddress:
         uri = self.properties["uri"]
         return Path(make_url(uri).database or "") if uri.startswith("sqlite") else None
 
-    def file_io(self) -> FsspecFileIO:
-        return SyncingFileIO(self.properties)
+    @property
+    def is_missing(self) -> bool:
+        """Whether this is a SQLite catalog that has no file yet. Opening it would create one."""
+        return (file := self.sqlite_file) is not None and not file.exists()
 
     def open(self, *, creates: bool = True) -> Catalog:
         """`creates` lets a SQL catalog make its own tables."""

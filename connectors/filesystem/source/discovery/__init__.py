@@ -1,1 +1,0 @@
-"""Split enumeration: which files are new, renamed or deleted."""
