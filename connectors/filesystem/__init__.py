@@ -1,4 +1,4 @@
-"""Files at any fsspec URL."""
+"""The `filesystem` connector, which reads and writes files at any fsspec URL."""
 
 from tailrace.connectors import Connector
 from tailrace.connectors.filesystem.sink.sink import FileSink

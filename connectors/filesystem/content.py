@@ -41,7 +41,7 @@ class RawFile(io.RawIOBase):
 
 
 class Content:
-    """The first `size` bytes of a file. A small file is read once, and held."""
+    """Random access to the first `size` bytes of a file. A small file is read once, and kept."""
 
     is_seekable = True
     is_complete = False
@@ -57,7 +57,7 @@ class Content:
         return self.size <= _READ_WHOLE_BYTES
 
     def read(self, offset: int, length: int) -> bytes:
-        """Fewer bytes come back only at the end."""
+        """The bytes at an offset. Fewer than `length` come back only at the end."""
         if self.is_held:
             if self._whole is None:
                 self._whole = self.files.read(self.name, 0, self.size)
@@ -65,7 +65,7 @@ class Content:
         return self.files.read(self.name, offset, min(length, self.size - offset))
 
     def release(self, offset: int) -> None:
-        """Nothing before `offset` will be needed soon."""
+        """Say that nothing before `offset` will be needed soon."""
 
     def ends_at(self, offset: int) -> bool:
         return offset >= self.size
@@ -81,7 +81,7 @@ class Content:
 
 
 class StreamContent(Content):
-    """Content that can only be produced from its start, so reading forwards is what is cheap."""
+    """The content of a compressed or transcoded file, which is cheap only to read forwards."""
 
     is_seekable = False
 
@@ -146,4 +146,5 @@ class StreamContent(Content):
 
 
 def codec_of(path: str) -> str | None:
+    """The compression codec that a path's extension names, or None."""
     return CODEC_BY_EXTENSION.get(path.rpartition(".")[2].lower())

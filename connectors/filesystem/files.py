@@ -27,7 +27,11 @@ _TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json"}
 
 
 class FileSet:
-    """Files are named from the root: the path itself, or the folder where its glob starts."""
+    """The files that a `path` option names: one file, a folder or a glob.
+
+    A file's name is relative to the root, which is the path itself or the folder where its glob
+    starts.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -59,7 +63,7 @@ class FileSet:
         return f"{root.rstrip('/')}/{name}" if name else root
 
     def name_of(self, path: str) -> str:
-        """A local file that is not below the root goes by its whole path."""
+        """The name of the file at a path. A local file outside the root is named by its path."""
         root = self._location[1]
         return "" if path == root else path.removeprefix(f"{root.rstrip('/')}/")
 
@@ -101,7 +105,7 @@ class FileSet:
         return RemoteListing(self._list_remote)
 
     def status(self, name: str) -> Status | None:
-        """None if there is no such file."""
+        """The file's status now, or None if there is no such file."""
         path = self.path_of(name)
         try:
             if self.is_local:
@@ -124,7 +128,7 @@ class FileSet:
         return self._recent[1].get(name)
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        """These bytes, which must lie within the size that the file was seen to have."""
+        """A range of a file's bytes, which must lie within the size that it was seen to have."""
         if length <= 0:
             return b""
         path = self.path_of(name)
@@ -155,7 +159,7 @@ class FileSet:
 
 
 def _read_local(path: str, offset: int, length: int) -> bytes:
-    """`open` makes twice the system calls, and at each another thread takes the interpreter."""
+    """Read with `pread`. `open` makes twice the system calls, and each releases the GIL."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         data = os.pread(descriptor, length, offset)
@@ -173,5 +177,6 @@ def _is_visible(name: str) -> bool:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
+    """A sort key that compares runs of digits as numbers, so part-2 comes before part-10."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

@@ -35,7 +35,7 @@ FEW_ENTRIES = 200  # So many are all looked at, at every refresh.
 
 
 class Status(NamedTuple):
-    """A file's size and version."""
+    """A file's size and version, as a listing or `stat` gives them."""
 
     size: int
     stamp: int
@@ -55,7 +55,7 @@ class Status(NamedTuple):
 
 
 def fingerprint_of(found: os.stat_result) -> int:
-    """Like a stamp, and much quicker to compute, but not to be stored."""
+    """A hash of a file's size and times. It is quicker than a stamp, but must not be stored."""
     return hash((found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns))
 
 
@@ -98,7 +98,7 @@ def is_temporary(name: str, pattern: str) -> bool:
 
 
 class RemoteListing:
-    """A listing of an object store, which can only be asked for everything."""
+    """The files of an object store as of the last `refresh`, which lists them all each time."""
 
     def __init__(self, entries: Callable[[], dict[str, Status]]) -> None:
         self.files: dict[str, Status] = {}

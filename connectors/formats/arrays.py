@@ -27,6 +27,7 @@ def as_mask(flags: pa.Array) -> Mask:
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:
+    """A mask of the values in which a regular expression finds a match."""
     return as_mask(pc.match_substring_regex(text, pattern))
 
 
@@ -43,6 +44,7 @@ def spread(values: pa.Array, rows: Indices, length: int) -> pa.Array:
 
 
 def concat_text(*parts: pa.Array | str) -> pa.Array:
+    """Concatenate text arrays and constants, row by row. A NULL in any gives NULL."""
     return pc.binary_join_element_wise(*parts, "")
 
 
@@ -68,6 +70,7 @@ def bytes_of(values: pa.Array) -> npt.NDArray[np.uint8]:
 
 
 def utf8_or_null(raw: pa.Array) -> pa.Array:
+    """Binary values as text, with NULL for each that is not valid UTF-8."""
     if bytes_of(raw).max(initial=0) < 0x80:
         return raw.view(pa.string())
     try:

@@ -172,6 +172,7 @@ ENCODERS: Mapping[str, type[Encoder]] = {
 
 
 def rows_per_slice(batch: pa.RecordBatch) -> int:
+    """How many of the batch's rows to encode at a time, to keep within SLICE_BYTES."""
     return max(1, int(batch.num_rows * SLICE_BYTES // max(1, batch.nbytes)))
 
 

@@ -80,10 +80,12 @@ class Decoded:
 
 
 def error_where(bad: Mask, reason: str) -> RowErrors:
+    """Errors with this reason in the rows where `bad` is true."""
     return pc.if_else(bad, reason, pa.scalar(None, pa.string())) if bad.any() else None
 
 
 def first_error(candidates: Iterable[RowErrors]) -> RowErrors:
+    """Merge errors of the same rows. Each row keeps the first that it has."""
     found = [errors for errors in candidates if errors is not None]
     return pc.coalesce(*found) if found else None
 
@@ -115,7 +117,7 @@ def errors_of_parents(item_errors: RowErrors, parents: Indices, length: int) -> 
 def unreadable(
     text: pa.Array, bad: Mask, name: str, target: pa.DataType, advice: RowErrors = None
 ) -> RowErrors:
-    """Name the column, value and type in each bad row."""
+    """Errors that name the column, value and type in each bad row."""
     rows = np.flatnonzero(bad)
     if not len(rows):
         return None
@@ -130,7 +132,7 @@ def unreadable(
 def assemble(
     columns: Sequence[Column], schema: pa.Schema, record_errors: RowErrors, present: Mask
 ) -> Decoded:
-    """Part the good rows from the bad, and leave out those that are not `present`."""
+    """Separate the good rows from the bad, and leave out those that are not `present`."""
     column_errors = map(with_inference_advice, columns, schema)
     errors = first_error([record_errors, *column_errors])
     records = np.flatnonzero(present)
@@ -145,6 +147,7 @@ def assemble(
 
 
 def with_inference_advice(column: Column, field: pa.Field) -> RowErrors:
+    """The column's errors, which for an inferred column also say to declare it."""
     if column.errors is None or not has_mark(field, INFERRED):
         return column.errors
     advice = " (the type was inferred from a sample; declare the table's columns to choose another)"
@@ -153,4 +156,5 @@ def with_inference_advice(column: Column, field: pa.Field) -> RowErrors:
 
 @cache
 def type_name(target: pa.DataType) -> str:
+    """The SQL name of a type, for messages."""
     return duck.type_name(target)

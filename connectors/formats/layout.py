@@ -86,16 +86,19 @@ def with_encoding_advice(decoded: Decoded) -> Decoded:
 
 
 def newline_of(head: bytes) -> bytes:
+    """A file's line end: a line feed, unless its start has only carriage returns."""
     return b"\r" if b"\n" not in head and b"\r" in head[:-1] else b"\n"
 
 
 def count_lines(data: bytes | memoryview, newline: bytes) -> int:
+    """The number of line ends in the data."""
     if len(data) <= _SMALL_BYTES:
         return bytes(data).count(newline)
     return int(np.bitwise_count(_newline_bits(data, newline)).sum())
 
 
 def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
+    """The offset after each whole line. If the data is `final`, its last line needs no line end."""
     if len(data) <= _SMALL_BYTES:
         ends: Indices = (np.frombuffer(data, np.uint8) == newline[0]).nonzero()[0] + 1
     else:

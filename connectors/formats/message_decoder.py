@@ -74,7 +74,7 @@ class MessageDecoder:
         own_metadata: Callable[[str], pa.Array] | None = None,
         keys: pa.Array | None = None,
     ) -> Chunk:
-        """Each binary message is a record. A NULL or blank one, or a tombstone, gives no row.
+        """Decode binary messages, each as one record. NULL, blank or a tombstone gives no row.
 
         `positions` says in words where the messages with these numbers are. `own_metadata` gives
         each message's value for a key of the connector's, and is asked only for those in use.

@@ -87,7 +87,7 @@ class SchemaOptions(Options):
 
     @property
     def default_subject(self) -> str | None:
-        """A connector that has a name for its stream overrides this."""
+        """The subject if none is set. A connector that has a name for its stream overrides this."""
         return None
 
     @property
@@ -129,7 +129,7 @@ class SchemaOptions(Options):
         raise ValueError("write one URL, such as 'https://registry:8081'")
 
     def check_schema_options(self, format_name: str) -> None:
-        """Refuse those that the format would ignore, or that contradict each other."""
+        """Refuse the options that the format would ignore, or that contradict each other."""
         family = format_name.removesuffix("-confluent")
         for name in sorted(self.model_fields_set & SchemaOptions.model_fields.keys()):
             own, option = name.partition("_")[0], _usual_name(name)

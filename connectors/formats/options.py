@@ -190,7 +190,7 @@ class FieldOptions(ValueOptions):
     )
 
     def check_json_options(self, format_name: str | None) -> None:
-        """Refuse those that this format would ignore."""
+        """Refuse the JSON options if this format would ignore them."""
         given = ["json.root"] * bool(self.json_root) + [f"json.key.{c}" for c in self.json_keys]
         if given and (format_name != "json" or self.json_unstructured):
             raise OptionError(given[0], f"{given[0]} needs format = 'json', read into columns.")

@@ -14,6 +14,7 @@ RAW_TYPES = {"raw_string": pa.string(), "raw_bytes": pa.binary()}
 
 
 def check_only_column(schema: pa.Schema, kind: pa.DataType, option: str) -> None:
+    """Raise OptionError unless the table declares no column, or only one of this type."""
     if schema.types not in ([], [kind]):
         raise OptionError(
             option,
@@ -29,7 +30,7 @@ class RawDecoder:
         self._schema = schema
 
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
-        """A NULL message is no record."""
+        """Decode binary messages. A NULL message is no record."""
         schema = pa.schema([self._schema.field(name) for name in columns])
         values = utf8_or_null(messages) if self._schema.types == [pa.string()] else messages
         errors = error_where(as_mask(values.is_null()), "not valid UTF-8; use 'raw_bytes'")

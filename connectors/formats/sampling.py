@@ -33,14 +33,17 @@ UNSEEN_ADVICE = (
 
 
 def has_mark(field: pa.Field, mark: bytes) -> bool:
+    """Whether a column carries this mark."""
     return mark in (field.metadata or {})
 
 
 def settled(schema: pa.Schema) -> pa.Schema:
+    """The schema with the mark SETTLED."""
     return schema.with_metadata({SETTLED: b""})
 
 
 def is_settled(schema: pa.Schema) -> bool:
+    """Whether the schema has the mark SETTLED."""
     return SETTLED in (schema.metadata or {})
 
 

@@ -18,6 +18,7 @@ def column_references(schema: pa.Schema) -> list[tuple[str, pa.Field]]:
 
 
 def select(expressions: Sequence[str], batch: pa.RecordBatch) -> list[pa.Array]:
+    """Evaluate SQL expressions over a batch, with columns named by `column_references`."""
     renamed = batch.rename_columns([name for name, _ in column_references(batch.schema)])
     outputs = ", ".join(f"{sql} AS r{index}" for index, sql in enumerate(expressions))
     columns: list[pa.Array] = duck.map_rows(f"SELECT {outputs} FROM input", renamed).columns
@@ -74,7 +75,7 @@ def json_sql(value: str, kind: pa.DataType) -> str:
 
 
 def json_object_sql(members: Iterable[tuple[str, pa.Field]], ending: str = "") -> str:
-    """These values as a JSON object, and then `ending`."""
+    """SQL for a JSON object of these values, followed by `ending`."""
     return _object_sql([(each.name, json_sql(value, each.type)) for value, each in members], ending)
 
 

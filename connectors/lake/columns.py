@@ -1,4 +1,4 @@
-"""From the engine's columns to a table's, without changing a value."""
+"""Maps a sink's columns to those of a lake table, refusing any type that would change a value."""
 
 from collections.abc import Callable, Iterable
 
@@ -20,7 +20,7 @@ _SAME_AS = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 
 
 def stored_schema(schema: pa.Schema, stored_type: StoredType, format_name: str) -> pa.Schema:
-    """The columns of a new table."""
+    """The schema with which a new table is created. Raises for a type that the format lacks."""
 
     def stored(kind: pa.DataType, column: str) -> pa.DataType:
         if pa.types.is_map(kind):
@@ -42,7 +42,7 @@ def stored_schema(schema: pa.Schema, stored_type: StoredType, format_name: str) 
 
 
 def new_columns_for(stored: pa.Schema, table: pa.Schema) -> NewColumns:
-    """What the table needs in order to hold these columns, which are as in a new table."""
+    """The columns and struct members of `stored` that the table lacks."""
     added: dict[tuple[str, ...], pa.Field] = {}
 
     def members(ours: Iterable[pa.Field], theirs: Iterable[pa.Field], *path: str) -> list[pa.Field]:
@@ -66,7 +66,11 @@ def new_columns_for(stored: pa.Schema, table: pa.Schema) -> NewColumns:
 
 
 def matching_columns(given: pa.Schema, table: pa.Schema) -> dict[str, pa.Field]:
-    """The table's column for each of ours, in the table's order. It must lack none."""
+    """The table's column for each of the sink's, in the table's order.
+
+    Raises Incompatible if a type does not fit, or if the table requires a column that the sink
+    lacks.
+    """
     ours = {field.name.lower(): field for field in given}
     matched = {}
     for theirs in table:

@@ -1,4 +1,4 @@
-"""What the sink needs of a table format."""
+"""The interface that a table format implements for the lake sink, and its errors."""
 
 import contextlib
 import io
@@ -26,13 +26,13 @@ from tailrace.connectors.lake.layout import TableLayout
 from tailrace.connectors.lake.partitions import PartitionField
 
 CREATED_MARK = {"tailrace.created": "true"}
-"""Among the properties of a table that a sink made, and may therefore add columns to."""
+"""The property of a table that a sink created, and may therefore add columns to."""
 _SECRET_SETTING = re.compile("secret|token|password|credential|key$|authorization", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Conflict(Exception):
-    """Someone else changed the table since it was loaded. Nothing was committed."""
+    """Another writer changed the table since it was loaded. Nothing was committed."""
 
 
 class Incompatible(Exception):
@@ -53,29 +53,35 @@ class RolledBack(Incompatible):
 
 @dataclass(frozen=True)
 class NewColumns:
-    """A table's schema with the columns and members of structs that it lacks."""
+    """The columns and struct members that a table lacks, and its schema once they are added."""
 
     schema: pa.Schema
     added: Mapping[tuple[str, ...], pa.Field]
-    """By their paths, in which a list's items are 'element'."""
+    """The new fields by their paths, in which a list's items are 'element'."""
 
 
 @dataclass(frozen=True)
 class DataFile:
+    """One Parquet file of a table, with what its commit records about it."""
+
     path: str
-    """From the table's data folder."""
+    """Relative to the table's data folder."""
     size: int
     rows: int
     details: dict[str, Any]
-    """What `TableLayout.describe` said."""
+    """The file's partition and statistics, from `TableLayout.describe`."""
 
 
 class Destination(ABC):
-    """A table, as it was at the last `refresh`. One thread uses it at a time."""
+    """A Delta or Iceberg table, as of the last `refresh`. One thread uses it at a time.
+
+    Its counters are named integers that are committed together with its files. They hold the
+    markers.
+    """
 
     def __init__(self, place: str, settings: Mapping[str, str]) -> None:
         self.place = place
-        """For messages."""
+        """The table's name in messages."""
         self._s3_server = settings.get("endpoint") or settings.get("s3.endpoint")
         self._secrets = [value for key, value in settings.items() if _SECRET_SETTING.search(key)]
 
@@ -84,7 +90,7 @@ class Destination(ABC):
         """Load the latest version, and say whether the table exists."""
 
     def peek(self) -> bool:
-        """As `refresh`, but it surely creates nothing."""
+        """Like `refresh`, but never creates anything, such as a catalog's own tables."""
         return self.refresh()
 
     @abstractmethod
@@ -92,7 +98,8 @@ class Destination(ABC):
         """Raise if the table cannot be written or created, as far as that shows without a write."""
 
     @abstractmethod
-    def made_by_us(self) -> bool: ...
+    def made_by_us(self) -> bool:
+        """Whether Tailrace created the table, and so may add columns to it by default."""
 
     @abstractmethod
     def extend(self, new_columns: NewColumns) -> None:
@@ -100,22 +107,23 @@ class Destination(ABC):
 
     @abstractmethod
     def undo_rollback(self, scope: Scope) -> int:
-        """Add the files of this lineage that a rollback took out, and say how many they were."""
+        """Add back this lineage's files that a rollback removed, and return their number."""
 
     def redo_overwritten(self, scope: Scope, *, may_give_up: bool) -> int:
-        """Likewise for commits that another writer has overwritten, where that can happen."""
+        """Repeat the commits that another writer overwrote, and return their number of files."""
         return 0
 
     @abstractmethod
     def create(self, schema: pa.Schema, partitioning: Sequence[PartitionField]) -> None:
-        """Raises Conflict if someone else is, or was, doing so."""
+        """Create the table. Raises Conflict if another writer is doing so, or has."""
 
     @abstractmethod
     def layout(self) -> TableLayout:
-        """Raises Incompatible if the table asks more of its writers than we do."""
+        """The rules for the table's data files. Raises Incompatible for unsupported features."""
 
     @abstractmethod
-    def counter(self, name: str) -> int | None: ...
+    def counter(self, name: str) -> int | None:
+        """The value of a counter, or None if it was never set."""
 
     @abstractmethod
     def append(
@@ -125,25 +133,29 @@ class Destination(ABC):
 
     @abstractmethod
     def remove(self, paths: set[str], counters: dict[str, int]) -> None:
-        """Likewise, for some of the `live_files`. They stay on disk, for older versions."""
+        """Remove some `live_files` and set counters, as atomically as `append` does.
+
+        The files stay on disk, for older versions.
+        """
 
     def check_removals_allowed(self) -> None:
-        """Raises Incompatible if the table forbids removing files."""
+        """Raise Incompatible if the table forbids removing files."""
 
     @abstractmethod
     def live_files(self) -> dict[str, bool]:
         """Each data file's path, and whether all its rows are surely still in the table."""
 
     @abstractmethod
-    def write_file(self, path: str, content: pa.Buffer) -> None: ...
+    def write_file(self, path: str, content: pa.Buffer) -> None:
+        """Write a durable data file, at a path relative to the table's data folder."""
 
     @abstractmethod
     def size_of(self, path: str) -> int | None:
-        """None if there is no such file."""
+        """The size of a data file, or None if there is no such file."""
 
     @abstractmethod
     def delete_file(self, path: str) -> None:
-        """If it is there."""
+        """Delete a data file, if it exists."""
 
     @abstractmethod
     def is_conflict(self, error: Exception) -> bool:
@@ -172,6 +184,7 @@ class Destination(ABC):
 
     @contextlib.contextmanager
     def naming_errors(self, action: str) -> Iterator[None]:
+        """Turn a library's error into a TailraceError that names the table, and no secret."""
         try:
             yield
         except TailraceError:
@@ -196,7 +209,7 @@ def _is_from_s3(error: BaseException | None) -> bool:
 
 
 class SyncedFile(io.BufferedWriter):
-    """A new file, which is durable once it is closed."""
+    """A new local file that is durable once it is closed. Neither table library syncs its own."""
 
     def __init__(self, path: Path, mode: str = "w") -> None:
         make_folder(path.parent)

@@ -1,4 +1,4 @@
-"""A column's bounds, by which readers skip files. One that is too tight would hide rows."""
+"""How a table's data files are partitioned, and the statistics by which readers skip them."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ _LAST_BEFORE_SURROGATES = 0xD7FF
 
 
 class TableLayout(ABC):
-    """How a table's data files are made."""
+    """The schema, partitioning and file statistics that one table requires of its writers."""
 
     id: str
     """Stands for the table and its partitioning, which a commit must find again."""
@@ -24,14 +24,14 @@ class TableLayout(ABC):
     files_hold_partition_columns: bool
 
     def transform(self, position: int) -> Callable[[pa.Array], pa.Array]:
-        """From a column to the values of the partition field at this position."""
+        """The function from a column to the values of the partition field at this position."""
         return lambda column: column
 
     @abstractmethod
     def refused_values(
         self, field: PartitionField, values: pa.Array
     ) -> tuple[pa.Array, str] | None:
-        """Which values of its column a partition field cannot take, and why."""
+        """A mask of the values that a partition field cannot take, and the reason."""
 
     @abstractmethod
     def folders(self, key: Sequence[pa.Scalar]) -> list[tuple[str, str]]:
@@ -44,6 +44,8 @@ class TableLayout(ABC):
 
 @dataclass(frozen=True)
 class Summary:
+    """The statistics of one column in one file. A bound that is too tight would hide rows."""
+
     nulls: int
     nans: int | None = None
     """Counted for floats only. The bounds leave them out."""
@@ -53,7 +55,7 @@ class Summary:
 
 
 def summarise(column: pa.ChunkedArray, longest_text: int | None) -> Summary:
-    """For a column that is not nested."""
+    """Compute the statistics of a column that is not nested. Text bounds are shortened."""
     kind, nulls = column.type, column.null_count
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return Summary(nulls)
@@ -69,7 +71,7 @@ def summarise(column: pa.ChunkedArray, longest_text: int | None) -> Summary:
 
 
 def plain_value(scalar: pa.Scalar) -> Any:
-    """Python's dates end with the year 9999, and the engine's do not."""
+    """A scalar as a Python value, with times as counts, since Python's end in the year 9999."""
     return scalar.value if pa.types.is_temporal(scalar.type) else scalar.as_py()
 
 

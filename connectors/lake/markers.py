@@ -1,4 +1,4 @@
-"""What proves that files are committed. All of it is part of the stored format.
+"""The markers, tickets and file lists that make commits exactly-once. All are stored formats.
 
 A writer's files go out in numbered deliveries. The table keeps one marker for each pipeline and
 writer number, which names the last delivery that it holds. Each writer takes over the marker that
@@ -20,11 +20,12 @@ _EXTENSION = ".json"
 
 
 def file_count_name(owner: str) -> str:
-    """Of the counter of the data files that a pipeline has added, and not itself removed."""
+    """The name of the counter of the data files that a pipeline has added, and not removed."""
     return f"tailrace.{owner}.files"
 
 
 def file_prefix(owner: str, lineage: str | None = None) -> str:
+    """The start of the name of each data file of this pipeline, or of one of its lineages."""
     return f"part-{owner}-" if lineage is None else f"part-{owner}-{lineage}-"
 
 
@@ -34,13 +35,13 @@ def is_named(path: str, owner: str, lineage: str | None = None) -> bool:
 
 
 def unused_marker() -> int:
-    """One that no existing writer can go on from."""
+    """A random marker value, from which no existing writer can continue."""
     return secrets.randbits(_TOKEN_BITS) << _NUMBER_BITS
 
 
 @dataclass(frozen=True)
 class Author:
-    """One writer of one attempt."""
+    """The identity of one writer in one attempt, and the marker values that belong to it."""
 
     owner: str
     lineage: str
@@ -53,6 +54,7 @@ class Author:
 
     @classmethod
     def succeeding(cls, found: int | None, scope: Scope, writer: int) -> Self:
+        """A new writer that takes over the marker value `found`."""
         return cls(scope.owner, scope.lineage, scope.attempt, writer, found, unused_marker())
 
     @property
@@ -60,7 +62,7 @@ class Author:
         return marker_name(self.owner, self.writer)
 
     def committed_by(self, marker: int | None) -> int | None:
-        """How many of its deliveries the table holds, or None if the marker no longer says."""
+        """How many of this writer's deliveries are committed, or None if the marker cannot say."""
         if marker is not None and marker >> _NUMBER_BITS == self.base >> _NUMBER_BITS:
             return marker - self.base
         return 0 if marker == self.found else None
@@ -70,12 +72,13 @@ class Author:
 
 
 def marker_name(owner: str, writer: int) -> str:
+    """The name of the counter that holds one writer's marker."""
     return f"tailrace.{owner}.writer-{writer}"
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """Deliveries that one commit adds."""
+    """A writer's committable: the range of its deliveries that one commit adds."""
 
     author: Author
     first: int
@@ -96,6 +99,8 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Delivery:
+    """A numbered list of the data files that a writer wrote from one flush of its buffer."""
+
     author: Author
     number: int
     layout_id: str
@@ -128,7 +133,7 @@ class Deliveries:
         self.forget(delivery.author, delivery.number)
 
     def left_by_attempts_before(self, attempt: int) -> list[Delivery]:
-        """It also deletes the lists that a crash left half written."""
+        """The deliveries of earlier attempts. Deletes those that a crash left half written."""
         found = []
         for name in self._folder.names():
             if int(name.partition("-")[0]) >= attempt:

@@ -1,4 +1,4 @@
-"""The options that both table formats take."""
+"""The options that the Delta and Iceberg sinks share."""
 
 import os
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from tailrace.connectors import Options, Size, Table, require
 
 
 class LakeOptions(Options):
+    """The options that the Delta and Iceberg sinks share."""
+
     partition_fields: str | None = Field(
         None,
         alias="partitioning.fields",
@@ -57,13 +59,14 @@ class LakeOptions(Options):
     )
 
     def s3_settings(self) -> dict[str, str]:
-        """Those that are set, by their names in this model."""
+        """The S3 options that are set, by their names in this model."""
         names = ("region", "access_key_id", "secret_access_key", "session_token")
         endpoint = self.endpoint or os.environ.get("AWS_ENDPOINT_URL")
         return revealed({name: getattr(self, name) for name in names} | {"endpoint": endpoint})
 
 
 def revealed(settings: Mapping[str, SecretStr | str | None]) -> dict[str, str]:
+    """The settings that have a value, with secrets as plain text."""
     return {
         key: value.get_secret_value() if isinstance(value, SecretStr) else value
         for key, value in settings.items()
@@ -72,7 +75,7 @@ def revealed(settings: Mapping[str, SecretStr | str | None]) -> dict[str, str]:
 
 
 def resolved(path: str, table: Table, option: str) -> str:
-    """An absolute path or a URL, without a closing slash."""
+    """A path option as an absolute path or a URL, without a closing slash."""
     if path.startswith("s3://"):
         require("s3fs", "s3", "A table on S3", option)
     return table.resolve(path.removeprefix("file://")).rstrip("/")

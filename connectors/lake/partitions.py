@@ -1,4 +1,4 @@
-"""`partitioning.fields`, and the way from rows to partitions and their folders."""
+"""Parses `partitioning.fields`, groups rows by partition, and names the partitions' folders."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +26,8 @@ _LONGEST_FOLDER_PART = 100
 
 @dataclass(frozen=True)
 class PartitionField:
+    """One item of a table's partitioning: a column and a transform, such as day(ts)."""
+
     column: str
     transform: str = IDENTITY
     size: int | None = None
@@ -56,6 +58,7 @@ class PartitionField:
 
 
 def parse_fields(text: str | None, schema: pa.Schema) -> list[PartitionField]:
+    """Parse the option `partitioning.fields`, and check it against the table's columns."""
     items = _COMMA_OUTSIDE_BRACKETS.split(text) if text else []
     fields = [_parse_field(item.strip(), schema) for item in items]
     times = [field.column for field in fields if field.transform in TIME_UNITS]
@@ -99,7 +102,7 @@ def _column(written: str, schema: pa.Schema) -> str:
 
 
 def outside_the_calendar(values: pa.Array) -> tuple[pa.Array, str]:
-    """Which dates or timestamps, such as 'infinity', name no partition, and why."""
+    """A mask of the dates or timestamps, such as 'infinity', that name no partition, and why."""
     kind = date if pa.types.is_date(values.type) else datetime
     first, last = (pa.scalar(end, values.type) for end in (kind.min, kind.max))
     is_outside = pc.or_(pc.less(values, first), pc.greater(values, last))
@@ -107,7 +110,7 @@ def outside_the_calendar(values: pa.Array) -> tuple[pa.Array, str]:
 
 
 def split(rows: pa.Table, keys: Sequence[pa.Array]) -> Iterator[tuple[list[pa.Scalar], pa.Table]]:
-    """Each distinct key with its rows, in their order."""
+    """Group rows by their partition keys. Each group keeps the order of its rows."""
     if not keys:
         yield [], rows
         return
@@ -121,6 +124,7 @@ def split(rows: pa.Table, keys: Sequence[pa.Array]) -> Iterator[tuple[list[pa.Sc
 
 
 def folder_path(folders: Iterable[tuple[str, str]]) -> str:
+    """A Hive-style path such as 'day=2024-03-04/', from each folder's name and value."""
     return "".join(f"{_escaped(name)}={_escaped(value)}/" for name, value in folders)
 
 

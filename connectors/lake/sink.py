@@ -1,5 +1,8 @@
-"""The protocol of both sinks. Every change is decided on one version of the table, and is
-committed on that version or decided again."""
+"""The commit protocol of the Delta and Iceberg sinks.
+
+Every change is decided on one version of the table, and is committed on that version or decided
+again.
+"""
 
 import contextlib
 import logging
@@ -54,7 +57,7 @@ class LakeSink(Sink[OptionsT]):
 
     @abstractmethod
     def connect(self) -> Destination:
-        """It does no I/O yet."""
+        """A handle on the table. This does no I/O yet."""
 
     @property
     def _destination(self) -> Destination:
@@ -113,6 +116,7 @@ class LakeSink(Sink[OptionsT]):
             self._connected.close()
 
     def _change(self, action: str, step: Callable[[], None]) -> None:
+        """Run a step that changes the table, and repeat it while other writers commit first."""
         with self._destination.naming_errors(action):
             try:
                 CONFLICT_RETRY.call(step, Conflict)
@@ -132,7 +136,7 @@ class LakeSink(Sink[OptionsT]):
         self._recover_lost_commits()
 
     def _check_table(self, destination: Destination, exists: bool) -> NewColumns | None:
-        """What must be added to the table, or None if it is missing. Raises if it does not fit."""
+        """The columns to add, or None if there is no table. Raises if the table is incompatible."""
         destination.check_access(exists)
         if not exists:
             return None
@@ -208,6 +212,7 @@ class LakeSink(Sink[OptionsT]):
         destination.make_durable()
 
     def append_files(self, ticket: Ticket) -> None:
+        """Add a ticket's files to the table, and advance its writer's marker in the same commit."""
         destination, author = self._destination, ticket.author
         read = [self._deliveries.read(author, number) for number in ticket.numbers]
         deliveries = [delivery for delivery in read if delivery]
@@ -228,7 +233,7 @@ class LakeSink(Sink[OptionsT]):
         destination.append(files, deliveries[0].layout_id, counters, author.lineage)
 
     def _discard(self, left: list[Delivery], scope: Scope) -> None:
-        """Files that are not provably uncommitted stay, for the table's own clean-up."""
+        """Delete the files that are provably uncommitted. Others stay, for the table's vacuum."""
         destination, dead = self._destination, []
         if destination.refresh():
             counts = {author: self._committed(author) for author in {d.author for d in left}}

@@ -1,4 +1,4 @@
-"""Gathers one task's rows, and turns them into a Parquet file for each partition."""
+"""Buffers one task's rows, and writes them as a Parquet file for each partition."""
 
 import contextlib
 import itertools
@@ -18,6 +18,8 @@ _ARRAY_OVERHEAD_BYTES = 256
 
 
 class LakeWriter(Writer):
+    """The writer of one task. It flushes its buffer at each checkpoint, and whenever it is full."""
+
     def __init__(
         self,
         destination: Destination,

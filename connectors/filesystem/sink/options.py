@@ -16,6 +16,8 @@ def _codec_name(written: str) -> str:
 
 
 class FileSinkOptions(Options):
+    """The options of the `filesystem` sink."""
+
     path: str = Field(min_length=1, description="The folder for the part files: a path or URL.")
     format: Annotated[_Format, BeforeValidator(str.lower)] | None = Field(
         None, description="The files' format. The default comes from the path's extension."

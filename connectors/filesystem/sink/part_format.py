@@ -1,4 +1,4 @@
-"""What a sink's files hold: which format, in which compression, under which extension."""
+"""The formats of part files: their encoders, compression codecs and extensions."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -34,7 +34,7 @@ Records = Iterator[tuple[pa.RecordBatch, Indices | None]]
 
 
 class PartFormat:
-    """JSON lines, and the base of the other formats."""
+    """Encodes a sink's part files. This class writes JSON lines, and subclasses other formats."""
 
     suffix: ClassVar[str] = "json"
     encoder: ClassVar[type[Encoder]] = JsonEncoder
@@ -62,7 +62,7 @@ class PartFormat:
         return text if self.codec == "none" else CompressingEncoder(text, self.codec)
 
     def joined(self, pieces: Iterable[BinaryIO]) -> Iterator[Piece]:
-        """One file from its pieces, of which only the first had its encoder's `begin`."""
+        """The bytes of one file, from its pieces. Only the first has its encoder's `begin`."""
         for piece in pieces:
             while content := piece.read(_COPY_BYTES):
                 yield content
@@ -80,7 +80,7 @@ class _Csv(PartFormat):
 
 
 class _Debezium(PartFormat):
-    """Events hold every column, as their readers take none from folders."""
+    """Debezium events. They hold every column, as their readers take none from folders."""
 
     encoder = VerbatimEncoder
 
@@ -116,7 +116,7 @@ class _Avro(PartFormat):
     codecs = ("deflate",)
 
     def new_encoder(self) -> Encoder:
-        """Always the same one, since all of a file's pieces need its header's sync marker."""
+        """The one shared encoder, since all of a file's pieces need its header's sync marker."""
         return self._shared_encoder
 
 
@@ -128,7 +128,7 @@ class _Parquet(PartFormat):
         return ParquetEncoder(self.schema, self.codec)
 
     def joined(self, pieces: Iterable[BinaryIO]) -> Iterator[Piece]:
-        """Encoded anew, so that a checkpoint's few rows do not stay a row group of their own."""
+        """Encode the rows again, so a checkpoint's few rows do not stay their own row group."""
         import pyarrow.parquet as pq
 
         encoder = self.new_encoder()
@@ -154,6 +154,7 @@ _FORMAT_BY_EXTENSION = {".jsonl": "json", ".ndjson": "json"} | {
 
 
 def choose_format(options: FileSinkOptions, table: Table, schema: pa.Schema) -> PartFormat:
+    """The format and codec that the options name, or else that the path's extension implies."""
     path = PurePosixPath(options.path.lower())
     implied_codec = codec_of(path.suffix)
     extension = PurePosixPath(path.stem).suffix if implied_codec else path.suffix

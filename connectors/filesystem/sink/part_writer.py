@@ -1,4 +1,4 @@
-"""One task's part files: when they start and end, and the pieces that they are staged as.
+"""Writes one task's part files, and decides when they roll.
 
 A file that spans checkpoints gains a piece at each. Pieces never change, so a writer that wakes
 late can spoil nothing, and no store needs to append. The commit joins them.
@@ -43,13 +43,15 @@ MOST_UNFINISHED_FILES = 10_000
 
 @dataclass(frozen=True)
 class RollingPolicy:
+    """The size, age and idle time at which a part file that spans checkpoints is finished."""
+
     file_size: int
     interval: timedelta
     inactivity_interval: timedelta
 
     @classmethod
     def of(cls, options: FileSinkOptions) -> Self | None:
-        """None if files end at every checkpoint."""
+        """The policy that the options give, or None if files roll at every checkpoint."""
         size, interval, silence = options.file_size, options.interval, options.inactivity_interval
         if not (size or interval or silence):
             return None
@@ -66,7 +68,7 @@ class RollingPolicy:
 
 
 class SizeEstimator:
-    """Guesses how many rows fill a file. An encoder must be flushed to tell what they came to."""
+    """Estimates how many rows fill a file, since measuring its size takes a flush."""
 
     def __init__(self) -> None:
         self._expansion = _FIRST_EXPANSION
@@ -74,7 +76,7 @@ class SizeEstimator:
         self._piece_size = 0
 
     def restart(self) -> None:
-        """For another piece."""
+        """Begin measuring another piece."""
         self._piece_size = 0
 
     def take(self, rows: pa.RecordBatch, measured_size: int, limit: int) -> int:
@@ -96,6 +98,8 @@ class SizeEstimator:
 
 @dataclass(frozen=True)
 class Output:
+    """The folder, format, partitioning and rolling policy of a sink's part files."""
+
     folder: Folder
     format: PartFormat
     partitioning: Partitioning | None
@@ -121,6 +125,8 @@ class _Piece:
 
 
 class FileWriter(Writer):
+    """The writer of one task. It stages rows as hidden files, and returns tickets for them."""
+
     def __init__(
         self,
         output: Output,
@@ -174,7 +180,7 @@ class FileWriter(Writer):
         return self._tickets(self._unfinished.values())
 
     def close(self) -> None:
-        """Never raises over the error that led here. The next attempt discards what is left."""
+        """Delete what was not prepared. Never raises: the next attempt discards what is left."""
         piece, names = self._piece, self._unprepared_names
         self._piece, self._unprepared_names = None, []
         self._sealer.close()
@@ -278,7 +284,7 @@ class FileWriter(Writer):
 
     @contextlib.contextmanager
     def _failing_permanently(self) -> Iterator[None]:
-        """After one failure some rows are missing, so no later call may succeed."""
+        """Make every call after a failure fail too, since some rows are then missing."""
         if self._failure:
             raise self._failure
         try:

@@ -1,4 +1,4 @@
-"""Which Hive-style folder each of a sink's rows goes to."""
+"""Computes the Hive-style folder of each of a sink's rows."""
 
 import re
 
@@ -20,6 +20,8 @@ _FILE_NAME_BYTES = 100
 
 
 class Partitioning:
+    """The parsed option `partitioning.fields`, which gives each row its folder."""
+
     def __init__(self, written: str, table: Table, path: str) -> None:
         self.fields = [_field(name.strip(), table.schema) for name in written.split(",")]
         if len(set(self.fields)) < len(self.fields):

@@ -1,4 +1,4 @@
-"""What a sink needs of S3 that fsspec does not offer."""
+"""Commits files on S3 by a conditional multipart copy, which fsspec does not offer."""
 
 import contextlib
 import json
@@ -18,12 +18,13 @@ class SpentUploadError(Exception):
 
 
 def serves(folder: Folder) -> bool:
+    """Whether the folder is on S3."""
     return folder.url.startswith(SCHEMES)
 
 
 @contextlib.contextmanager
 def naming_server(folder: Folder) -> Iterator[None]:
-    """S3 does not say who refused. The endpoint is in the environment, and easily the wrong one."""
+    """Add the endpoint to a permission error. It comes from the environment, and may be wrong."""
     try:
         yield
     except TailraceError as error:
@@ -57,10 +58,11 @@ def check_commits(folder: Folder, staged: str, target: str, note: str) -> None:
 
 
 def copy_if_absent(folder: Folder, source: str, target: str, note: str) -> None:
-    """Within the store. A multipart copy takes any size, and more stores honour its condition.
+    """Copy an object within the store, unless the target exists.
 
-    An upload can be completed only once. The file `note` names it for whoever repeats the commit,
-    so a target that has since been moved away is not written again.
+    The copy is multipart: that takes any size, and more stores honour its condition. An upload can
+    be completed only once. The file `note` names it for whoever repeats the commit, so a target
+    that has since been moved away is not written again.
     """
     store = folder.filesystem
     bucket, key, _ = store.split_path(target)

@@ -1,4 +1,4 @@
-"""Part files in a folder, or in partition folders below it, exactly once."""
+"""The `filesystem` sink, which writes part files exactly once."""
 
 import contextlib
 import os
@@ -33,7 +33,10 @@ from tailrace.connectors.support.part_names import (
 
 
 class FileSink(Sink[FileSinkOptions]):
-    """Every staged file is directly in the folder, so a recovery lists no partition."""
+    """Writes part files to a folder, or to partition folders below it.
+
+    Every staged file is directly in the folder, so a recovery lists no partition.
+    """
 
     options_model = FileSinkOptions
     identity_options = ("path",)

@@ -18,7 +18,10 @@ _BATCH_BYTES = 8 << 20
 
 
 class Spool:
-    """Rows wait in memory, and then in a nameless local file. None of them is durable."""
+    """Buffers rows by partition, in memory and then in a temporary file.
+
+    None of them is durable.
+    """
 
     def __init__(self) -> None:
         self._rows: list[pa.RecordBatch] = []

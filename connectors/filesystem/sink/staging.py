@@ -49,6 +49,8 @@ def check_writable(folder: Folder) -> None:
 
 
 class StagedFile:
+    """A file that is being written under a hidden name."""
+
     def __init__(self, folder: Folder, name: str) -> None:
         self.name = name
         self.size = 0
@@ -77,7 +79,7 @@ class StagedFile:
                     raise RetryableError(f"{self._path} was deleted while it was being written.")
 
     def abandon(self) -> None:
-        """Never raises over the error that led here. The next attempt discards what is left."""
+        """Close and delete the file. Never raises: the next attempt discards what is left."""
         with contextlib.suppress(Exception):
             self._file.close()
         with contextlib.suppress(Exception):
@@ -101,7 +103,7 @@ class Sealer:
         self._under_way.append(self._threads.submit(file.seal))
 
     def wait(self) -> None:
-        """Until all the files and their names are durable."""
+        """Wait until all the files and their names are durable."""
         while self._under_way:
             self._under_way.popleft().result()
         sync_names(self._folder, "")
@@ -111,7 +113,7 @@ class Sealer:
 
 
 def for_each(action: Callable[[ItemT], None], items: Sequence[ItemT]) -> None:
-    """A few at a time. A failure ends it soon."""
+    """Apply an I/O action to each item, a few at a time. A failure stops it early."""
     if len(items) == 1:
         action(items[0])
         return
@@ -147,6 +149,7 @@ def sync_names(folder: Folder, beside: str) -> None:
 
 
 def is_there(folder: Folder, name: str) -> bool:
+    """Whether the folder has a file of this name. An outage raises."""
     return _entry_type(folder, folder.path_of(name)) == "file"
 
 
@@ -160,7 +163,7 @@ def _entry_type(folder: Folder, path: str) -> str | None:
 
 @dataclass(frozen=True)
 class Entry:
-    """One file to publish. It is as short for a thousand pieces as for one."""
+    """One file to publish, as a ticket stores it. Its size does not grow with its pieces."""
 
     staged: str
     published: str
@@ -183,10 +186,10 @@ class Entry:
 
 
 def to_tickets(files: Iterable[tuple[Entry, int]]) -> list[bytes]:
-    """From entries with their files' sizes. A ticket's files are committed at the same time.
+    """Group entries, given with their files' sizes, into tickets.
 
-    So only small ones share a ticket, which bounds memory, and only across partitions, which keeps
-    each folder's order.
+    A ticket's files are committed at the same time. So only small ones share a ticket, which bounds
+    memory, and only across partitions, which keeps each folder's order.
     """
     groups: list[dict[str, Entry]] = []
     bytes_left = 0
@@ -201,6 +204,7 @@ def to_tickets(files: Iterable[tuple[Entry, int]]) -> list[bytes]:
 
 
 def commit_files(ticket: bytes, folder: Folder, part_format: PartFormat) -> None:
+    """Publish the files of a ticket, and delete their pieces. It is safe to repeat."""
     entries = [Entry(**json.loads(line)) for line in ticket.splitlines()]
     for_each(partial(_publish, folder, part_format), entries)
     for_each(folder.delete, [name for entry in entries for name in entry.piece_names])
@@ -212,7 +216,7 @@ def commit_files(ticket: bytes, folder: Folder, part_format: PartFormat) -> None
 
 
 def _publish(folder: Folder, part_format: PartFormat, entry: Entry) -> None:
-    """Only these pieces can ever take the name, so any caller that creates it is right."""
+    """Give a file its public name. Only these pieces can take it, so any caller may win a race."""
     url = folder.url_of(entry.published)
     with naming_errors("commit", url):
         try:

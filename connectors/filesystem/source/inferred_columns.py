@@ -39,8 +39,11 @@ Files = Sequence[tuple[str, Status]]
 
 
 def infer_columns(inputs: Inputs, files: Mapping[str, Status]) -> pa.Schema:
-    """From the start of the first file with rows, of the next few if it is small, and from a
-    little of the others."""
+    """Infer a table's columns from a sample of its files.
+
+    The sample is the start of the first file with rows, of the next few if it is small, and a
+    little of the others.
+    """
     listed = list(files.items())
     format_name = inputs.format_of(listed[0][0])
     if format_name == "json":
@@ -143,7 +146,10 @@ def _last_objects(inputs: Inputs, name: str, status: Status) -> Iterator[pa.Arra
 
 
 def _united(schemas: Sequence[pa.Schema], *, may_differ: bool) -> pa.Schema:
-    """Files that share no column are not one table: reading them names what one lacks."""
+    """Merge the files' schemas.
+
+    Files that share no column are not one table, and fail when read.
+    """
     merged, shared = merge_schemas(schemas), frozenset.intersection(*map(_names, schemas))
     if not (shared and may_differ):
         return pa.schema([field for field in merged if fold(field.name) in _names(schemas[0])])
@@ -156,8 +162,11 @@ def _united(schemas: Sequence[pa.Schema], *, may_differ: bool) -> pa.Schema:
 
 
 def _other_schemas(inputs: Inputs, files: Files, known: Sequence[pa.Schema]) -> list[pa.Schema]:
-    """Those that differ from the known ones. A CSV file's rows are sampled only if its header is
-    new, or if it has a column of which no value has been seen."""
+    """The schemas of these files that differ from the known ones.
+
+    A CSV file's rows are sampled only if its header is new, or if it has a column of which no value
+    has been seen.
+    """
     seen, fields = list(known), united_fields(known)
     headers, tries_left = set(map(_names, known)), _FILES_TRIED_FOR_VALUES
     for name, status in spread_over(files, inputs.files)[::-1]:

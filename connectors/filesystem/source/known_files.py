@@ -39,7 +39,7 @@ class KnownFile:
     file_id: int = 0
     """As it was last seen, if that was after its splits were restored."""
     is_short_copy: bool = False
-    """It is a copy that ends before what was read of its original."""
+    """Whether it is a copy that ends before what was read of its original."""
     stamp: int = 0
     """Under a watch: the stamp with which it was last found to be in order."""
     guards: dict[str, Position] | None = None
@@ -56,7 +56,7 @@ class KnownFile:
 
 
 class KnownFiles:
-    """Keeps each known file with its content, when rotation gives that another name."""
+    """The files that have splits, by their current names. It follows each through rotation."""
 
     def __init__(self, inputs: Inputs, splits: Sequence[Split]) -> None:
         self._inputs, self._rotation = inputs, Rotation(inputs)
@@ -95,7 +95,7 @@ class KnownFiles:
         return new
 
     def forget(self, name: str, *, keeps_numbers: bool = False) -> list[str]:
-        """Returns the ids of the file's splits."""
+        """Forget a file, and return the ids of its splits."""
         file = self.by_name.pop(name)
         for file_id in (file.file_id, *file.stored_ids):
             if self._by_id.get(file_id) is file:
@@ -210,7 +210,10 @@ class KnownFiles:
         return affected | {file.name for file in lost}
 
     def _successor_of(self, file: KnownFile, lost_at: float) -> Successor | None:
-        """A copy that was made before the file last grew has only the head that was stored."""
+        """The file that this one was rotated to, by its longest known head or its stored one.
+
+        A copy that was made before the file last grew has only the head that was stored.
+        """
         stored = Position.of(file.splits[0])._replace(rotated=file.identity.rotated)
         for identity in dict.fromkeys([file.identity, stored]):
             if successor := self._rotation.find(file.origin, identity, self.by_name, lost_at):
@@ -225,7 +228,7 @@ class KnownFiles:
         self.by_name[file.name] = file
 
     def _refuse_unmarked(self, file: KnownFile) -> None:
-        """An older version stored nothing by which an unopened split could find its file."""
+        """Raise for a rotated file's unopened split from version 0.1, which stored no head."""
         for split in file.splits:
             position = Position.of(split)
             if not (split.finished or position.head_length or position.offset > position.start):
@@ -253,7 +256,7 @@ class DeletedFiles:
         self.remove([name for name in self._since if name not in missing])
 
     def add(self, names: Iterable[str]) -> None:
-        """Start the grace period of those that have none."""
+        """Start the grace period of each of these files that has none yet."""
         now = time.time()
         for name in names:
             if name not in self._since:

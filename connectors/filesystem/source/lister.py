@@ -1,4 +1,4 @@
-"""Finds the input that no split covers yet, and notices changes to what has been read."""
+"""Enumerates splits: finds the input that none covers yet, and changes to what has been read."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ _GUARD_BYTES_PER_LISTING = 64 << 20
 
 
 class Lister:
-    """Turns files into splits. Between calls, its work follows the files that have changed."""
+    """The split enumerator of one table. Each call looks only at the files that have changed."""
 
     def __init__(self, inputs: Inputs) -> None:
         self.split_size = inputs.options.split_size
@@ -34,7 +34,7 @@ class Lister:
         """What the next call should be given, if `_files` is to be of use."""
         self._files = KnownFiles(inputs, ())
         self._dropped: list[str] = []
-        """The ids of the splits of files that were given up, or are to be read again."""
+        """The ids of the splits of files that were skipped, or are to be read again."""
         self._unfinished: set[str] = set()
         """Files to look at again, even if their folders do not change."""
         self._missing: set[str] = set()
@@ -125,7 +125,7 @@ class Lister:
         return self._inputs.files.listing()
 
     def _needs_files(self, known: Sequence[Split] | None, is_scheduled: bool) -> bool:
-        """Having none is an error at the first start, unless a watch or a later run can wait."""
+        """Whether having no files is an error: at a first start, unless they can be awaited."""
         files, looks_again = self._inputs.files, self._inputs.options.watch or is_scheduled
         return known is None and not (looks_again and (files.is_glob or files.exists()))
 
@@ -155,7 +155,7 @@ class Lister:
             (self._format,) = examples
 
     def _index(self, known: Sequence[Split]) -> set[str]:
-        """Start over from these splits, and return the names of all files, be they gone."""
+        """Rebuild the known files from these splits. Returns all names, of deleted files too."""
         self._known, earlier = list(known), self._files.by_name
         self._files = KnownFiles(self._inputs, known)
         for name, file in self._files.by_name.items():
@@ -164,7 +164,7 @@ class Lister:
         return {*self._files.by_name, *self._listing.files, *self._missing}
 
     def _statuses_now(self, names: Collection[str]) -> dict[str, Status]:
-        """Of those that exist. A rotated file is read to its end even if it is not listed."""
+        """The statuses of those of these files that exist, rotated and unlisted ones included."""
         files, listed = self._inputs.files, self._listing.files
         if not files.is_local:
             return {name: listed[name] for name in names if name in listed}

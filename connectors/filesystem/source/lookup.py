@@ -29,6 +29,8 @@ _POLL_RECORDS = 65_536
 
 
 class FileLookup(Lookup):
+    """Answers a lookup join from all the table's rows, which it reloads when the files change."""
+
     def __init__(
         self,
         new_source: Callable[[], Source[Any]],
@@ -94,7 +96,7 @@ def _chunks(source: Source[Any], names: Sequence[str]) -> Iterator[Chunk]:
 
 
 def _refuse_bad_rows(chunk: Chunk, table: Table, names: Sequence[str]) -> None:
-    """A row left out would look like a key with no match, so `bad_data` does not apply."""
+    """Raise for a bad row, whatever `bad_data` says: a skipped one would look like no match."""
     if chunk.problems:
         raise _bad_row(chunk, table, chunk.problems.records[0], str(chunk.problems.details[0]))
     for name in names:

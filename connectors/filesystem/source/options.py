@@ -13,6 +13,8 @@ Format = Literal["json", "debezium_json", "csv", "parquet", "avro", "raw_string"
 
 
 class FileSourceOptions(DecodingOptions):
+    """The options of the `filesystem` source."""
+
     path: str = Field(
         min_length=1,
         description="A file, a folder (read recursively) or a glob, at any fsspec URL. A path "

@@ -89,7 +89,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
 
     @cached_property
     def _read_inputs(self) -> Inputs:
-        """Those of the readers, which need to know whether the table's columns are settled."""
+        """The readers' `Inputs`, whose schema also says whether inferred columns are settled."""
         is_resumed = hasattr(self, "runtime") and not self.runtime.is_first_start
         is_star = any(has_mark(field, IN_STAR) for field in self.table.schema)
         if not (is_star and (is_resumed or self.options.watch)):

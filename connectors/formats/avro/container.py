@@ -44,7 +44,7 @@ class Container:
 
     @classmethod
     def parse(cls, head: bytes) -> "Container | None":
-        """None if the header goes on past these bytes."""
+        """Parse the header at the start of a file. Returns None if it goes on past these bytes."""
         if not MAGIC.startswith(head[: len(MAGIC)]):
             raise FormatError("it does not start as an Avro container file does")
         try:
@@ -62,7 +62,7 @@ class Container:
         return cls(entries.get(b"avro.schema", b""), codec, head[offset:end], end)
 
     def block(self, data: bytes, offset: int, limit: int) -> Block | None:
-        """The one that starts at `offset`, or None if the data ends before it does."""
+        """The block that starts at `offset`, or None if the data ends before it does."""
         try:
             count, offset = read_varint(data, offset)
             size, offset = read_varint(data, offset)
@@ -99,12 +99,13 @@ class BlockReader(AvroReader):
         self._block_parser = DatumParser(AvroType("array", {}, (record,)))
 
     def parse_blocks(self, blocks: Sequence[Block]) -> Column:
-        """A list of structs for each."""
+        """Parse each block into a list of structs."""
         return self._block_parser.parse(pa.array([block.datum for block in blocks], pa.binary()))
 
 
 @lru_cache(64)
 def block_reader(schema_text: bytes) -> BlockReader:
+    """The cached reader of the blocks of container files with this schema."""
     record = parse_schema(schema_text)
     if record.takes_no_bytes:
         raise FormatError("the records of its Avro schema hold nothing")

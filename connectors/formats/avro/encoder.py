@@ -69,12 +69,13 @@ class AvroEncoder(Encoder):
 
 
 def container_header(schema_text: str, codec: str, sync: bytes) -> bytes:
+    """The header of an Avro container file with this schema, codec and sync marker."""
     entries = ("avro.codec", codec, "avro.schema", schema_text)
     return MAGIC + varint(2) + b"".join(_sized(each.encode()) for each in entries) + b"\0" + sync
 
 
 def datums(rows: pa.RecordBatch, record: AvroType) -> pa.Array:
-    """Each row's bytes. Columns that cannot fit raise OptionError, even with no rows."""
+    """Encode each row as a bare Avro record. Columns that cannot fit raise, even with no rows."""
     return _encode(fitting.as_structs(rows), record, "")
 
 

@@ -64,7 +64,7 @@ class AvroReader(RecordReader):
         return self._parser.parse(messages)
 
     def inferred(self) -> pa.Schema:
-        """With each field's default and former names, for the records of older schemas."""
+        """The inferred columns, with each field's default and aliases for older schemas."""
         fields = []
         for spec, kind in zip(self.record.spec["fields"], self.record.inner, strict=True):
             shape, notes = self.shape.members[spec["name"]], {}
@@ -168,6 +168,7 @@ def _durations(stored: pa.Array) -> pa.Array:
 
 
 def require_avro() -> None:
+    """Raise unless the libraries that read Avro are installed."""
     for module in ("fastavro", "pyruhvro"):
         require(module, "avro", "Reading Avro", "format")
 
@@ -241,7 +242,7 @@ class DatumParser:
     def _union(
         self, kind: AvroType, branches: list[tuple[Any, pa.DataType]]
     ) -> tuple[Any, pa.DataType]:
-        """Unless it is only an optional value, each branch is a record that names it."""
+        """The wire type of a union. Unless it is an optional value, each branch is a record."""
         if optional := kind.optional:
             return [schema for schema, _ in branches], branches[kind.inner.index(optional)][1]
         schemas = [self._record([each], place)[0] for place, each in enumerate(branches)]
@@ -263,7 +264,7 @@ class DatumParser:
 
 
 def _is_within_pyruhvro(kind: AvroType, depth: int) -> bool:
-    """It takes 128 levels of JSON, as many branches, and null only as one of them."""
+    """Whether pyruhvro can read the type: 128 levels of JSON or branches, null only in a union."""
     nulls = sum(each.kind == "null" for each in kind.inner)
     if kind.kind == "union":
         is_odd = nulls > 1 or not nulls < len(kind.inner) < 128

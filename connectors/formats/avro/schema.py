@@ -63,7 +63,10 @@ class AvroType:
 
 
 def parse_schema(text: str | bytes, references: Sequence[str] = ()) -> AvroType:
-    """Always a record: any other type becomes its field `value`. Recursion is unrolled."""
+    """Parse a schema's JSON, with recursion unrolled.
+
+    The result is always a record: any other type becomes its field `value`.
+    """
     try:
         written = [json.loads(each) for each in (*references, text)]
         for depth in _RECURSION_DEPTHS:
@@ -159,6 +162,7 @@ def derive_schema(columns: pa.Schema, *, in_millis: bool = False) -> str:
 
 
 def check_field_name(name: str, format_name: str) -> None:
+    """Raise OptionError unless Avro or Protobuf can give a field this name."""
     if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
         raise OptionError(
             "format",

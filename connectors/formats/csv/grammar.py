@@ -54,7 +54,7 @@ def pattern_of(character: str) -> str:
 
 
 def members_of(characters: str) -> str:
-    """These characters, to go between the brackets of a regular expression's class."""
+    """Escape characters for use between the brackets of a regular expression's class."""
     return "".join(rf"\x{ord(character):02x}" for character in characters)
 
 

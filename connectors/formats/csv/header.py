@@ -46,6 +46,7 @@ def header_row(
 def best_row(
     head: bytes, final: bool, options: DecodingOptions, distance: Callable[[Row], int]
 ) -> Row | None:
+    """The earliest of the file's first rows, under any delimiter, with the least `distance`."""
     best, least = None, (math.inf, 0)
     for delimiter in options.csv_delimiter or DELIMITERS:
         for row in first_rows(head, final, delimiter, options):
@@ -98,6 +99,7 @@ def first_rows(head: bytes, final: bool, delimiter: str, options: DecodingOption
 
 
 def refuse_missing_header(head: bytes, final: bool, name: str, options: DecodingOptions) -> None:
+    """Raise the FormatError for a file in which no row names the column `name`."""
     delimiters = options.csv_delimiter or DELIMITERS
     firsts = [
         row for each in delimiters for row in islice(first_rows(head, final, each, options), 1)

@@ -34,7 +34,7 @@ class CsvDecoder:
 
 
 def csv_records(rows: pa.RecordBatch, delimiter: str) -> pa.Array:
-    """Without a line end."""
+    """Encode each row as one CSV record, without a line end."""
     columns = value_text.column_references(rows.schema)
     fields = [value_text.csv_sql(name, field.type, delimiter) for name, field in columns]
     sql = f", {duck.quote_text(delimiter)}, ".join(fields)

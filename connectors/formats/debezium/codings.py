@@ -85,6 +85,7 @@ class _ByTarget(Shape):
 
 
 def from_base64(text: pa.Array) -> pa.Array:
+    """Decode Base64 text to bytes, with NULL for each value that is not Base64."""
     return evaluate("from_base64(value)", only(text, matches(text, BASE64_TEXT)))
 
 
@@ -102,6 +103,7 @@ TEXT = Coded(pa.string(), Leaf(pa.string()), is_plain=True)
 
 
 def decimal(scale: int, precision: int = 38) -> Coded:
+    """The encoding of a decimal as Base64 bytes at a fixed scale."""
     kind = decimal_type(min(max(precision, scale, 1), MAX_PRECISION), max(scale, 0))
 
     def read(text: pa.Array) -> pa.Array:
@@ -125,7 +127,7 @@ OWN_SCALES = Coded(
 
 
 def bits(length: int = _UNLIMITED_BITS) -> Coded:
-    """Little-endian bytes: a number, or as TEXT its binary digits."""
+    """The encoding of BIT(n) as little-endian bytes, read as a number or as binary digits."""
 
     def big_endian(text: pa.Array) -> pa.Array:
         return join_bytes(b"\0", pc.binary_reverse(from_base64(text)))
@@ -149,7 +151,10 @@ def _duration_leaf(unit_ns: int) -> Leaf:
 
 
 def counted(kind: pa.DataType, unit_ns: int) -> Coded:
-    """A number of units. MySQL's TIME may be negative or pass 24 hours, as an INTERVAL can."""
+    """The encoding of a time as a number of units.
+
+    MySQL's TIME may be negative or pass 24 hours, as an INTERVAL can.
+    """
     if kind == times.INTERVAL:
         return Coded(pa.int64(), _duration_leaf(unit_ns))
     leaf = shapes.time_leaf(Counted(kind, unit_ns, is_debeziums=True))
@@ -158,7 +163,7 @@ def counted(kind: pa.DataType, unit_ns: int) -> Coded:
 
 
 def written(kind: pa.DataType) -> Coded:
-    """A time in ISO 8601 or as an object of its parts."""
+    """The encoding of a time in ISO 8601, or as an object of its parts."""
     read = {TIME: times.times_of_day, times.INTERVAL: times.intervals}.get(kind)
     return Coded(pa.string(), Leaf(kind, read or partial(times.instants, kind=kind)), is_plain=True)
 

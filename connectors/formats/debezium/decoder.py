@@ -207,7 +207,7 @@ class DebeziumDecoder:
         return {field.name: column for field, column in zip(fields, columns, strict=True)}, parsed
 
     def _partial_retractions(self, events: Events, retracts: Mask, images: _Images) -> RowErrors:
-        """With no key, only the whole old row says which row goes."""
+        """Errors for the retractions whose `before` is incomplete, in a table with no key."""
         is_update = events.has_op("u")
         absent = error_where(is_update & ~retracts, f'the update has no "before"; {_DECLARE_A_KEY}')
         names, columns = self._schema.names, images.columns.values()

@@ -56,7 +56,7 @@ class Events(NamedTuple):
 
     @classmethod
     def parse(cls, text: pa.Array, unread: Collection[str] = ()) -> Self:
-        """Each member costs time, so the `unread` ones are left NULL."""
+        """Extract the members of each event. Each costs time, so the `unread` ones stay NULL."""
         objects = only(text, starts_with(text, "{"))
         names = [name for name in _MEMBERS if name not in unread]
         bare, wrapped = ([root + _MEMBERS[n] for n in names] for root in ("$.", "$.payload."))
@@ -81,7 +81,10 @@ class Events(NamedTuple):
 
     @property
     def is_debeziums(self) -> Mask:
-        """Other writers of this format give no `source`, and spell values as our sinks do."""
+        """Which events Debezium wrote.
+
+        Other writers give no `source`, and encode as our sinks do.
+        """
         return as_mask(pc.coalesce(self.connector, self.source_ms).is_valid())
 
     @property
@@ -95,7 +98,7 @@ class Events(NamedTuple):
         return np.where(exact, exact, whole_numbers(self.captured_ms) * 10**6)
 
     def positions(self) -> Indices:
-        """In PostgreSQL's or MySQL's log, or 0."""
+        """Each event's position in PostgreSQL's or MySQL's log, or 0."""
         if self.offset.null_count == len(self.offset):
             return whole_numbers(self.lsn)
         files = pc.dictionary_encode(self.file)
@@ -135,7 +138,7 @@ class Events(NamedTuple):
 
 
 def whole_numbers(text: pa.Array) -> Indices:
-    """0 for anything else."""
+    """Parse text as 64-bit integers, with 0 for anything else."""
     if text.null_count == len(text):
         return np.zeros(len(text), np.int64)
     values = read_plain_numbers(text, pa.int64(), ParseOptions())
@@ -144,7 +147,7 @@ def whole_numbers(text: pa.Array) -> Indices:
 
 
 def has_members(objects: pa.Array, names: Sequence[str]) -> Mask:
-    """For each object and name, whether it has that key in any letter case, even as null."""
+    """A matrix of whether each object has each name as a key, in any case, even as null."""
     key_lists = evaluate("json_keys(try_cast(value AS JSON))", objects)
     places = pc.index_in(pc.utf8_lower(key_lists.flatten()), pc.utf8_lower(pa.array(names)))
     owners = np.asarray(pc.list_parent_indices(key_lists))[as_mask(places.is_valid())]
@@ -164,7 +167,7 @@ def keyed_revisions(
     primary_key: Sequence[str],
     kept: Mapping[str, Mask],
 ) -> Revisions:
-    """For each row, given its event's number."""
+    """The revision of each row of a table with a primary key. `records` has each row's event."""
     is_delete = events.has_op("d") & ~is_tombstone
     may_move = is_delete & ~as_mask(pc.equal(events.connector, "mysql"))
     has_filler = _has_filler_key(events, events.is_postgres & is_delete, primary_key)
@@ -189,7 +192,10 @@ def with_doubts(
     columns: Mapping[str, pa.Array],
     options: DebeziumOptions,
 ) -> Revisions:
-    """Debezium has no placeholder for most arrays, nor for bytes as Base64, and sends NULL."""
+    """Mark the NULLs that may stand for unchanged values.
+
+    Debezium has no placeholder for most arrays, nor for bytes as Base64, and sends NULL.
+    """
     lacking = {
         name: values
         for name, values in columns.items()
@@ -225,7 +231,10 @@ def keyless_revisions(
     columns: Mapping[str, pa.Array],
     wanted: Sequence[str],
 ) -> Revisions:
-    """For each row. `columns` are all of the table's if any event is from PostgreSQL."""
+    """The revision of each row of a table with no primary key.
+
+    `columns` must be all of the table's if any event is from PostgreSQL.
+    """
     revisions, count = _placed(events, records), len(records)
     flags = events.has_op("t") * int(Flag.TRUNCATE)
     flags |= (events.is_postgres & events.has_op("c")) * int(Flag.SHARES_POSITION)

@@ -34,7 +34,7 @@ _RAW_SIGNS = (*map(str.encode, _SIGNS), b"\xbe\x01\xbe\x01\xc8\x01\xca\x01\xc4\x
 
 
 def may_have_placeholders(messages: pa.Array) -> bool:
-    """A quick look at the bytes of messages in any format."""
+    """Whether any message may hold a placeholder, by a quick search of its bytes."""
     data = bytes_of(messages).tobytes()
     return any(sign in data for sign in _RAW_SIGNS)
 
@@ -42,7 +42,7 @@ def may_have_placeholders(messages: pa.Array) -> bool:
 def without_placeholders(
     documents: pa.Array, fields: Iterable[pa.Field]
 ) -> tuple[pa.Array, dict[str, Mask]]:
-    """JSON with null in their place, and by the path of each column or member, where that was."""
+    """Replace placeholders in JSON by null. Also returns the rows affected, by member path."""
     found: dict[str, Mask] = {}
     if not may_have_placeholders(documents):
         return documents, found
@@ -69,7 +69,7 @@ def left_null(found: Mapping[str, Mask], columns: Mapping[str, pa.Array]) -> dic
 
 
 def placeholders_in(rows: pa.RecordBatch) -> dict[str, Mask]:
-    """By the path of each column or member, the decoded rows that have one there."""
+    """The decoded rows that hold a placeholder, by the path of each column or member."""
     found = {}
     for path in _paths(rows.schema):
         values = value_at(rows[column_of_path(path)], path)

@@ -34,7 +34,7 @@ _MOST_INTERVAL_US = 9 * 10**15
 
 
 def instants(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As timestamps in UTC, or as dates."""
+    """Read points in time as timestamps in UTC, or as dates."""
     parts, is_valid = _parts(text, _INSTANT, ("year", "month", "day", *_TIME_PARTS))
     year, month, day = parts["year"], parts["month"], parts["day"]
     is_valid &= (np.abs(year) < _MOST_YEARS) & (month >= 1) & (month <= 12) & (day >= 1)
@@ -50,7 +50,7 @@ def instants(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def times_of_day(text: pa.Array) -> pa.Array:
-    """In UTC, where they have a zone. MySQL's are durations, of which a day's worth fit."""
+    """Read times of day, in UTC if they have a zone. MySQL's are durations of up to a day."""
     parts, is_valid = _parts(text, f"^{_CLOCK}{_ZONE}", _TIME_PARTS)
     micros, is_time = _micros_of_day(parts)
     is_end = (micros == DAY_US) & (parts["offsetSeconds"] == 0)
@@ -61,7 +61,7 @@ def times_of_day(text: pa.Array) -> pa.Array:
 
 
 def intervals(text: pa.Array) -> pa.Array:
-    """A time of day is the time since midnight."""
+    """Read intervals. A time of day counts as the time since midnight."""
     months, days, micros, is_valid = _periods(text)
     parts = pa.StructArray.from_arrays([months, days, micros], ["months", "days", "micros"])
     sql = "to_months(value.months::INT) + to_days(value.days::INT) + to_microseconds(value.micros)"
@@ -70,6 +70,7 @@ def intervals(text: pa.Array) -> pa.Array:
 
 
 def durations(micros: pa.Array) -> pa.Array:
+    """Convert microseconds to intervals, with NULL for each that is too long."""
     fits = np.abs(np.asarray(micros.fill_null(0)).astype(np.float64)) < _MOST_INTERVAL_US
     return evaluate("to_microseconds(value)", only(micros, fits))
 

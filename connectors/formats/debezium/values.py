@@ -60,6 +60,7 @@ _LONG_TIME_ADVICE = "; declare a time that can pass 24 hours or be negative as I
 
 
 def item_type(kind: pa.DataType) -> pa.DataType:
+    """The type inside any number of nested lists."""
     return item_type(kind.value_type) if pa.types.is_list(kind) else kind
 
 

@@ -27,7 +27,7 @@ _FEWEST_ROWS_UNDER_LABELS = 3
 
 
 def infer_csv(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
-    """None if the file has no rows."""
+    """Infer the columns of a CSV file from its start. Returns None if it has no rows."""
     header = _sniff_header(head, final, options)
     if header is None:
         return None
@@ -76,6 +76,7 @@ def _without_labels(
 
 
 def csv_names(head: bytes, final: bool, options: DecodingOptions) -> list[str]:
+    """The names in the detected header of a CSV file."""
     header = _sniff_header(head, final, options)
     return header.names if header else []
 

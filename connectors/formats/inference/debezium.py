@@ -29,7 +29,10 @@ _SECONDS_1980, _SECONDS_2100 = 315_532_800, 4_102_444_800
 def with_debeziums_types(
     schema: pa.Schema, rows: pa.Array, is_debeziums: bool, options: DebeziumOptions
 ) -> pa.Schema:
-    """Raises FormatError for a column whose sample may stand for values of another type."""
+    """Apply debezium.encodings to inferred columns.
+
+    Raises FormatError for a column whose sample may stand for values of another type.
+    """
     encodings, fields = encodings_of(options.debezium_encodings), []
     texts, _ = member_texts(without_placeholders(rows, schema)[0], schema.names, schema.names)
     for field, text in zip(schema, texts, strict=True):
@@ -80,7 +83,7 @@ def _doubt(field: pa.Field, text: pa.Array) -> tuple[str, str] | None:
 
 
 def infer_debezium(head: bytes, final: bool, options: DecodingOptions) -> pa.Schema | None:
-    """None if no event in the file has an `after`."""
+    """Infer columns from a file's first events. Returns None if none has an `after`."""
     layout = json_layout(head, final, pa.schema([]), options)
     if layout is None:
         return None

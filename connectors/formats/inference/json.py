@@ -41,7 +41,7 @@ def json_sample(head: bytes, final: bool, options: DecodingOptions) -> pa.Array 
 
 
 def infer_json(samples: Sequence[pa.Array], options: DecodingOptions) -> pa.Schema:
-    """From the objects of several files at once, which shows the keys that come and go."""
+    """Infer columns from the sampled objects of several files, whose keys may come and go."""
     objects = pa.concat_arrays(samples)
     objects = objects.filter(evaluate("json_valid(value)", objects))
     if not isinstance(structure := _structure_of(objects), dict) or not structure:

@@ -25,6 +25,7 @@ _IP_ADDRESS = r"^\d{1,3}(?:\.\d{1,3}){3}$"
 
 
 def inferred_schema(names: Sequence[str], types: Sequence[pa.DataType]) -> pa.Schema:
+    """A schema of columns that are marked as inferred. Raises if there are too many."""
     if len(names) > MAX_COLUMNS:
         raise FormatError(f"it has more than {MAX_COLUMNS} columns; declare the ones to read")
     pairs = zip(names, types, strict=True)
@@ -65,11 +66,12 @@ def marking_mixed(kind: pa.DataType, text: pa.Array) -> pa.DataType:
 
 
 def unsortable_times(text: pa.Array) -> Mask:
-    """Which look like dates whose year does not come first."""
+    """A mask of the values that look like dates whose year does not come first."""
     return matches(text, r"^\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ](?:\d\d|\d{4})(?:$|[ T])")
 
 
 def time_type(text: pa.Array, parsing: ParseOptions) -> pa.DataType:
+    """The date or time type that fits all the text, or else TEXT."""
     if parsing.timestamp_format in MICROSECONDS_PER_UNIT:  # Nothing says which numbers are times.
         parsing = replace(parsing, timestamp_format=None)
     candidates = _TIMES[1:] if matches(text, r"\d:\d\d").any() else _TIMES
@@ -90,10 +92,12 @@ def fraction_type(text: pa.Array, parsing: ParseOptions) -> pa.DataType:
 
 
 def first_fit(text: pa.Array, types: Sequence[pa.DataType], parsing: ParseOptions) -> pa.DataType:
+    """The first of these types that fits all the text, or else TEXT."""
     return next((kind for kind in types if fits(text, kind, parsing)), pa.string())
 
 
 def fits(text: pa.Array, kind: pa.DataType, parsing: ParseOptions) -> bool:
+    """Whether all the text can be read as this type."""
     parts = (text.slice(0, 4), text)  # Most wrong types fail at once.
     return all(read_scalars(part, kind, "", parsing).errors is None for part in parts)
 

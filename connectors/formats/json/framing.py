@@ -125,6 +125,7 @@ def _elements(array: bytes, commas: Indices) -> pa.Array:
 
 
 def trimmed(messages: pa.Array) -> pa.Array:
+    """Binary messages without the ASCII white space around them."""
     return pc.ascii_trim_whitespace(messages.view(pa.string())).view(pa.binary())
 
 

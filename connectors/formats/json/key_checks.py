@@ -69,7 +69,10 @@ class MismatchCheck:
     def errors(
         self, objects: pa.Array, fields: Sequence[pa.Field], columns: Sequence[Column]
     ) -> RowErrors:
-        """`objects` are valid JSON or NULL, and `columns` were read from them."""
+        """Errors for the objects that wrap a row.
+
+        `objects` are valid JSON or NULL, and `columns` were read from them.
+        """
         filled = [
             column.values
             for field, column in zip(fields, columns, strict=True)
@@ -178,7 +181,7 @@ def _has_any(key_lists: pa.Array, wanted: pa.Array) -> Mask:
 
 
 class UnseenKeys:
-    """Checks the objects of one table for keys that its sample did not have."""
+    """Finds the keys that an inferred table's sample lacked, where a query would show them."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
@@ -187,7 +190,10 @@ class UnseenKeys:
     def errors(
         self, objects: pa.Array, names: Sequence[str], columns: Sequence[Column]
     ) -> RowErrors:
-        """`objects` are valid JSON or NULL, and the named `columns` were read from them."""
+        """Errors for the objects with such a key.
+
+        `objects` are valid JSON or NULL, and the named `columns` were read from them.
+        """
         schema = self._schema
         is_star = not self._has_warned and wants_every_column(schema, names)
         whole = [field for field in map(schema.field, names) if has_mark(field, USED_WHOLE)]

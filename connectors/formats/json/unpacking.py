@@ -33,11 +33,12 @@ class Unpacked(NamedTuple):
 
 
 def may_hold_several(texts: pa.Array) -> Mask:
+    """A mask of the texts that may be an array of objects, or several values in a row."""
     return matches(texts, f"{_ARRAY_OF_OBJECTS}|{_JOINT}")
 
 
 def unpack(texts: pa.Array, root: str | None) -> Unpacked:
-    """`root` is a dotted path to the array or object that holds each text's records."""
+    """Take the records out of each text. `root` is the dotted path of what holds them, if any."""
     # A control character makes JSON invalid, and would be taken for one of our marks.
     is_markable = ~matches(texts, r"[\x01\x02]")
     is_long = is_markable & has_long_number(texts)

@@ -28,7 +28,7 @@ class ProtobufEncoder:
         self._wire = Wire(message)
 
     def encode(self, rows: pa.RecordBatch) -> pa.Array:
-        """Columns that cannot fit raise OptionError, even with no rows."""
+        """Encode each row. Columns that cannot fit raise OptionError, even with no rows."""
         wire = self._wire
         return wire.serialize(_records(fitting.as_structs(rows), wire.fields, wire.type, ""))
 

@@ -54,6 +54,7 @@ _CONFLUENTS = {
 
 
 def require_protobuf(options: SchemaOptions) -> None:
+    """Raise unless the options give a schema, and the Protobuf libraries are installed."""
     if not (options.is_framed or options.protobuf_schema or options.protobuf_schema_file):
         raise OptionError(
             "format",
@@ -92,7 +93,7 @@ class ProtoSchema:
         self._texts[name] = source if isinstance(source, str) else serialized
 
     def message(self, name: str | None, indexes: Sequence[int] | None = None) -> Descriptor:
-        """The one at these indexes, which must have that name, or else the one so named."""
+        """The message at these indexes, which must have that name, or else the one so named."""
         if indexes is not None:
             found = self._at(indexes)
             if name and not _is_named(found, name):
@@ -145,7 +146,7 @@ class ProtoSchema:
         raise FormatError(f"the schema imports {name}, which was not found")
 
     def _compile(self, name: str, text: str) -> FileDescriptorProto:
-        """In a process of its own, as protoc prints its errors. No import becomes a path."""
+        """Run protoc, in its own process since it prints its errors. No import becomes a path."""
         own = "_" + _MAIN
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -172,6 +173,7 @@ class ProtoSchema:
 
 @lru_cache(64)
 def from_registry(text: str, references: tuple[tuple[str, str], ...]) -> ProtoSchema:
+    """Load a schema from its text, and the names and texts of its imports."""
     texts = dict(references)
     schema = ProtoSchema(lambda name: _text_or_descriptor(texts[name]) if name in texts else None)
     main = "main/" + _MAIN if _MAIN in texts else _MAIN
@@ -181,6 +183,7 @@ def from_registry(text: str, references: tuple[tuple[str, str], ...]) -> ProtoSc
 
 
 def from_source(source: SchemaSource) -> ProtoSchema:
+    """Load the schema that a table's options give: inline, as a .proto file or as descriptors."""
     data, url = source.given(), source.url
     if url is None:
         return from_registry(data.decode(), ())
@@ -203,6 +206,7 @@ def from_source(source: SchemaSource) -> ProtoSchema:
 
 
 def indexes_of(message: Descriptor) -> list[int]:
+    """A message type's path of indexes in its file, as a registry's framing writes it."""
     if outer := message.containing_type:
         names = [each.name for each in outer.nested_types]
         return [*indexes_of(outer), names.index(message.name)]

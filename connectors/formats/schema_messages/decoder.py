@@ -88,7 +88,7 @@ class SchemaDecoder:
             raise OptionError("value.subject", f"Cannot use '{subject}': {error}") from None
 
     def decode(self, messages: pa.Array, columns: Sequence[str]) -> Decoded:
-        """A NULL message is no record, nor is an empty one unless it is bare Protobuf."""
+        """Decode binary messages. NULL is no record, nor is an empty one unless bare Protobuf."""
         schema = pa.schema([self._with_default(name) for name in columns])
         present = as_mask(messages.is_valid())
         if self._is_avro or self._options.is_framed:

@@ -15,6 +15,7 @@ from tailrace.dataflow.text import suggest
 
 
 def bad_type(name: str, kind: pa.DataType, wanted: str) -> OptionError:
+    """The error for a column whose type cannot fit its field."""
     return OptionError(
         "format",
         f'The column "{name}" is {type_name(kind)}, but the schema has {wanted} there. '
@@ -23,11 +24,12 @@ def bad_type(name: str, kind: pa.DataType, wanted: str) -> OptionError:
 
 
 def bad_value(name: str, problem: str) -> TailraceError:
+    """The error for a row whose value does not fit its field."""
     return TailraceError(f'A row does not fit the schema: column "{name}" {problem}.')
 
 
 def fit(values: pa.Array, target: pa.DataType, name: str) -> pa.Array:
-    """Types that can never fit are refused even with no values, and so at compile time."""
+    """Convert values to a field's type. A type that can never fit raises even with no values."""
     if values.type == target:
         return values
     if pa.types.is_string(target) and not pa.types.is_binary(values.type):
@@ -82,10 +84,12 @@ def items_of(values: pa.Array, name: str, *, is_map: bool) -> tuple[pa.Array, In
 
 
 def as_structs(rows: pa.RecordBatch) -> pa.Array:
+    """Each row as a struct of its columns."""
     return pa.StructArray.from_arrays(rows.columns, rows.schema.names)
 
 
 def below(name: str, member: str) -> str:
+    """The dotted path of a member of `name`, for messages."""
     return f"{name}.{member}" if name else member
 
 

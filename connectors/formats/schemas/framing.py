@@ -18,6 +18,7 @@ _INDEXES = "|".join(rf"\x{2 * count:02x}{_VARINT}{{{count}}}" for count in range
 
 
 def frame(schema_id: int, indexes: Sequence[int] | None = None) -> bytes:
+    """The prefix of the messages of this schema, and of this Protobuf message type."""
     start = b"\0" + schema_id.to_bytes(4)
     if indexes is None:
         return start
@@ -26,7 +27,7 @@ def frame(schema_id: int, indexes: Sequence[int] | None = None) -> bytes:
 
 
 def frames_of(messages: pa.Array, *, has_indexes: bool) -> pa.Array:
-    """Each message's own, or NULL if it has none."""
+    """The prefix of each message, or NULL if it has none."""
     frames = _frames(messages, b"\0", ID_END, has_indexes)
     if frames.null_count > messages.null_count:
         return pc.coalesce(frames, _frames(messages, b"\1", _GUID_END, has_indexes))
@@ -46,6 +47,7 @@ def _frames(messages: pa.Array, magic: bytes, id_end: int, has_indexes: bool) ->
 
 
 def parse_frame(written: bytes) -> tuple[int | UUID, list[int]]:
+    """The schema's id and the Protobuf indexes in a prefix."""
     numbers, offset = [], _GUID_END if written[0] else ID_END
     own = written[1:offset]
     while offset < len(written):
@@ -55,10 +57,11 @@ def parse_frame(written: bytes) -> tuple[int | UUID, list[int]]:
 
 
 def after(messages: pa.Array, length: int) -> pa.Array:
+    """The messages without their first `length` bytes."""
     return pc.binary_replace_slice(messages, 0, length, b"") if length else messages
 
 
 def without_schema_ids(messages: pa.Array) -> pa.Array:
-    """For JSON, which never starts with a zero and needs no schema to be read."""
+    """Strip any prefix from JSON messages, which never start with a zero and need no schema."""
     is_framed = pc.and_(pc.starts_with(messages, b"\0"), pc.greater(pc.binary_length(messages), 5))
     return pc.if_else(is_framed, after(messages, ID_END), messages)

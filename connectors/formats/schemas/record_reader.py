@@ -60,7 +60,7 @@ class RecordReader(ABC):
 def parse_apart(
     parse: Callable[[list[bytes]], pa.Array], messages: list[bytes], reason: str
 ) -> Column:
-    """For a library that raises ValueError for a whole batch: halving finds the broken ones."""
+    """Parse a batch with a library that raises ValueError for all of it, bisecting on errors."""
     parts, is_good = [parse([])], np.ones(len(messages), np.bool_)
     details, waiting = [], [(0, len(messages))]
     while waiting:

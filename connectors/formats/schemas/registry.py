@@ -81,7 +81,10 @@ class SchemaRegistry:
         return [self._with_references(self._ask(f"{path}/{number}", what)) for number in numbers]
 
     def register(self, subject: str, schema: Registered) -> int:
-        """Its id. What it imports is registered under the import's name, as Confluent does."""
+        """Register a schema and return its id.
+
+        Imports go under their own names, as in Confluent.
+        """
         references: list[dict[str, Any]] = []
         for name, text in schema.references:
             body = {"schemaType": schema.kind, "schema": text, "references": list(references)}
@@ -125,7 +128,7 @@ class SchemaRegistry:
         return None
 
     def _registered(self, subject: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Looking first lets a login that may only read use a schema that is there."""
+        """Look the schema up, or else register it. A read-only login can use one that is there."""
         try:
             path, what = f"{_path(subject)}/versions", f"the subject '{subject}'"
             found: dict[str, Any] = self._look_up(subject, body) or self._ask(path, what, body)

@@ -74,11 +74,13 @@ TEXT = Leaf(pa.string(), utf8_or_null)
 
 
 def decimal_leaf(precision: int, scale: int) -> Leaf:
+    """The shape of a decimal that is stored as unscaled bytes."""
     kind = decimal_type(precision, scale)
     return Leaf(kind, lambda stored: decimals_from_bytes(stored, kind))
 
 
 def time_leaf(counted: Counted) -> Leaf:
+    """The shape of a time that is stored as a count of units."""
     return Leaf(counted.kind, counted.read, is_number=True)
 
 
@@ -95,7 +97,7 @@ def scaled_decimals(unscaled: pa.Array, scales: pa.Array) -> pa.Array:
 
 
 class _Nested(Shape):
-    """It goes into a column of another kind, such as TEXT, by way of JSON."""
+    """A nested shape. It is read into a column of another kind, such as TEXT, by way of JSON."""
 
     def read(self, stored: pa.Array, target: pa.DataType, name: str, how: ParseOptions) -> Column:
         if stored.null_count == len(stored):

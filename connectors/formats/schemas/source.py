@@ -46,6 +46,7 @@ class SchemaSource:
 
 
 def read_schema_file(url: str) -> bytes:
+    """The bytes of a schema file. Raises FormatError if it is too large to be one."""
     filesystem, path = open_filesystem(url)
     with naming_errors("read", url), filesystem.open(path, "rb") as file:
         data: bytes = file.read(_MAX_FILE_BYTES + 1)

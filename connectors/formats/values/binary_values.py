@@ -16,11 +16,12 @@ _VARINT_STEPS = np.uint64(1) << np.arange(7, 64, 7, dtype=np.uint64)
 
 
 def join_bytes(*parts: pa.Array | bytes) -> pa.Array:
+    """Concatenate binary arrays and constants, row by row."""
     return pc.binary_join_element_wise(*parts, b"")
 
 
 def varint(number: int) -> bytes:
-    """In zigzag encoding, which Avro and a registry's message indexes use."""
+    """Encode a number as a zigzag varint, as Avro and a registry's message indexes do."""
     rest, octets = (number << 1) ^ (number >> 63), bytearray()
     while rest > 0x7F:
         octets.append(rest & 0x7F | 0x80)
@@ -40,6 +41,7 @@ def read_varint(data: bytes, offset: int) -> tuple[int, int]:
 
 
 def varints(numbers: npt.ArrayLike) -> pa.Array:
+    """Encode each number as a zigzag varint."""
     signed = np.asarray(numbers, np.int64)
     zigzag = ((signed << 1) ^ (signed >> 63)).view(np.uint64)
     width = int(np.searchsorted(_VARINT_STEPS, zigzag.max(initial=0), side="right")) + 1
@@ -54,6 +56,7 @@ def varints(numbers: npt.ArrayLike) -> pa.Array:
 
 
 def each_row(octets: Octets) -> pa.Array:
+    """Each row of a matrix of bytes as one binary value."""
     return cut(octets.tobytes(), np.arange(len(octets) + 1) * octets.shape[1])
 
 
@@ -65,11 +68,12 @@ def octets_of(values: pa.Array) -> Octets:
 
 
 def decimal_type(precision: int, scale: int) -> pa.DataType:
+    """The 128-bit or 256-bit decimal type with this precision and scale."""
     return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
 
 
 def decimals_from_bytes(raw: pa.Array, kind: pa.DataType) -> pa.Array:
-    """From unscaled big-endian two's complement. NULL where it is empty or has too many digits."""
+    """Decode unscaled big-endian two's complement. NULL where it is empty or too long."""
     width, lengths = kind.byte_width, np.asarray(pc.binary_length(raw).fill_null(0))
     tails = pc.binary_slice(raw, -width, 2**31 - 1).fill_null(b"")
     kept, data = np.minimum(lengths, width), bytes_of(tails)
@@ -90,7 +94,7 @@ def decimals_from_bytes(raw: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def decimals_to_bytes(values: pa.Array, size: int | None = None) -> pa.Array:
-    """Each in `size` bytes, which must hold the precision, or else in as few as it needs."""
+    """Encode each decimal in `size` bytes, which must hold the precision, or in the fewest."""
     octets = octets_of(values)[:, ::-1]
     signs = (octets >> 7) * np.uint8(0xFF)
     if size is not None:

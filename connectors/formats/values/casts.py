@@ -18,7 +18,7 @@ _MICROSECONDS_PER_TICK = {"s": 1_000_000, "ms": 1_000, "us": 1}
 
 
 def decode_rows(stored: pa.RecordBatch, schema: pa.Schema, parsing: ParseOptions) -> Decoded:
-    """`stored` has a column for each field of `schema`, in its order."""
+    """Cast stored rows to `schema`, whose fields are in their order, and separate the bad ones."""
     columns = [
         _refusing_rounding(convert(values, field.type, field.name, parsing), values, field)
         for values, field in zip(stored.columns, schema, strict=True)
@@ -85,6 +85,7 @@ def plain_type(stored: pa.DataType, *, keeps_null: bool = False) -> pa.DataType:
 
 
 def convert(stored: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions) -> Column:
+    """Cast one stored column to a declared type, with an error for each value that does not fit."""
     types = pa.types
     if types.is_dictionary(stored.type):
         stored = stored.dictionary_decode()

@@ -18,6 +18,7 @@ from tailrace.dataflow.text import suggest
 
 
 def fold(name: str) -> str:
+    """A name as it is compared with others: in lower case, and with single spaces."""
     return " ".join(name.split()).casefold()
 
 
@@ -39,7 +40,7 @@ _KEYS_OFFERED = 50
 
 
 def note_missing(name: str, available: Sequence[str], declared: Sequence[str]) -> None:
-    """Where every key has its column, none can have been misspelt."""
+    """Warn that records lack a column, if they have an unclaimed key that it may stand for."""
     claimed = set(map(fold, declared))
     if others := [key[:80] for key in available if fold(key) not in claimed][:_KEYS_OFFERED]:
         advice = suggest(name.rpartition(".")[2], others, "keys without a column")
@@ -48,6 +49,7 @@ def note_missing(name: str, available: Sequence[str], declared: Sequence[str]) -
 
 @lru_cache(1024)
 def warn_once(message: str) -> None:
+    """Log a warning, unless this process has lately logged the same one."""
     logger.warning("%s", message)
 
 

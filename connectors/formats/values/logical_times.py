@@ -33,7 +33,10 @@ class Counted(NamedTuple):
     """It has a database's whole range: infinities, any year, and the time 24:00."""
 
     def read(self, counts: pa.Array) -> pa.Array:
-        """Cut to microseconds. NULL outside a day, or the years 1 to 9999."""
+        """Convert counts to times, cut to microseconds.
+
+        NULL outside a day, or the years 1 to 9999.
+        """
         if self.is_debeziums:
             return self._read_debeziums(counts)
         if self.unit_ns == 1:
@@ -63,7 +66,7 @@ class Counted(NamedTuple):
         return as_kind(pa.array(micros, mask=~fits | as_mask(counts.is_null())), self.kind)
 
     def counts(self, values: pa.Array) -> pa.Array:
-        """Cut to the unit. NULL where 64 bits cannot hold the count."""
+        """Convert times to counts, cut to the unit. NULL where 64 bits cannot hold the count."""
         if self.kind == pa.date32():
             return values.view(pa.int32()).cast(pa.int64())
         micros = values.view(pa.int64())

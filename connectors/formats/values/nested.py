@@ -27,14 +27,17 @@ LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
 
 
 def is_json(text: pa.Array) -> Mask:
+    """A mask of the values that are valid JSON."""
     return as_mask(evaluate("json_valid(value)", text))
 
 
 def has_long_number(documents: pa.Array) -> Mask:
+    """A mask of the documents with a number that the parser might round."""
     return matches(documents, rf"[:,\[]\s*{LONG_NUMBER}")
 
 
 def quote_long_numbers(documents: pa.Array) -> pa.Array:
+    """Turn long numbers into JSON strings, so that the parser keeps all their digits."""
     string_or_number = rf'"((?:[^"\\]|\\.)*)"|({LONG_NUMBER})'
     return pc.replace_substring_regex(documents, string_or_number, r'"\1\2"')
 
@@ -100,6 +103,7 @@ def read_objects(
     prefix: str,
     parsing: ParseOptions,
 ) -> tuple[list[Column], Mask]:
+    """Decode these fields of JSON objects. Also returns a mask of the objects that were parsed."""
     names = [field.name for field in fields]
     exact = [field.name for field in fields if has_mark(field, EXACT_KEY)]
     members, parsed = member_texts(objects, names, declared, exact)
@@ -173,11 +177,13 @@ def _read_maps(objects: pa.Array, target: pa.DataType, name: str, parsing: Parse
 
 
 def starts_with(text: pa.Array, bracket: str) -> Mask:
+    """A mask of the values that start with this bracket, after any white space."""
     starts = as_mask(pc.starts_with(text, bracket))
     return starts if starts.all() else starts | matches(only(text, ~starts), rf"^\s*\{bracket}")
 
 
 def holds_decimal(target: pa.DataType) -> bool:
+    """Whether the type is a decimal, or has one inside it."""
     children = (target.field(number).type for number in range(target.num_fields))
     return pa.types.is_decimal(target) or any(map(holds_decimal, children))
 

@@ -31,6 +31,7 @@ _WITH_SEPARATOR = {
 
 
 def is_number(target: pa.DataType) -> bool:
+    """Whether the type is an integer, a float or a decimal."""
     types = pa.types
     return bool(types.is_integer(target) or types.is_floating(target) or types.is_decimal(target))
 
@@ -38,7 +39,7 @@ def is_number(target: pa.DataType) -> bool:
 def read_plain_numbers(
     text: pa.Array, target: pa.DataType, parsing: ParseOptions
 ) -> pa.Array | None:
-    """The fast way, or None if some value needs `read_numbers`."""
+    """Parse numbers by Arrow's fast cast. Returns None if some value needs `read_numbers`."""
     if pa.types.is_integer(target):
         # Arrow would read hexadecimal, and let it wrap.
         return strict_cast(text, target) if _has_no_letters(text) else None
@@ -54,6 +55,7 @@ def read_plain_numbers(
 
 
 def read_numbers(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array:
+    """Parse numbers in any accepted form, with NULL for each that does not fit."""
     if parsing.local_numbers:
         text = _in_plain_parsing(text, target, parsing.decimal_separator)
     if pa.types.is_floating(target):
@@ -66,7 +68,7 @@ def read_numbers(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> 
 
 
 def read_decimals(text: pa.Array, target: pa.DataType) -> pa.Array:
-    """Digits past the scale are rounded, as CAST rounds them."""
+    """Parse decimals. Digits past the scale are rounded, as CAST rounds them."""
     numbers = only(text, matches(text, NUMBER))
     values = evaluate(f"TRY_CAST(value AS {type_name(target)})", numbers).cast(target)
     # DuckDB lets rounding carry into one digit more than the precision.
@@ -75,6 +77,7 @@ def read_decimals(text: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def number_advice(text: pa.Array, parsing: ParseOptions) -> RowErrors:
+    """Advice on csv.decimal_separator, for each bad value that the option could fix."""
     if not parsing.local_numbers:
         return None
     if parsing.decimal_separator is None:
@@ -131,7 +134,7 @@ def _read_whole_numbers(text: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def exceeds_inferred_scale(text: pa.Array, field: pa.Field) -> Mask:
-    """Which numbers an inferred DECIMAL would round. Only a declared scale may do that."""
+    """A mask of the numbers that an inferred DECIMAL would round, as only a declared one may."""
     if not (pa.types.is_decimal(field.type) and has_mark(field, INFERRED)):
         return np.zeros(len(text), np.bool_)
     return matches(text, rf"\.\d{{{field.type.scale}}}0*[1-9]")

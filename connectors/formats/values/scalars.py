@@ -19,11 +19,13 @@ _FALSE = ("false", "f", "no", "n", "0")
 
 
 def is_time(target: pa.DataType) -> bool:
+    """Whether the type is a timestamp, a date or a time of day."""
     types = pa.types
     return bool(types.is_timestamp(target) or types.is_date(target) or types.is_time(target))
 
 
 def read_scalars(text: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions) -> Column:
+    """Parse text as a scalar type, with an error for each value that does not fit."""
     if pa.types.is_string(target):
         return Column(text)
     if text.null_count == len(text):
@@ -39,6 +41,10 @@ def read_scalars(text: pa.Array, target: pa.DataType, name: str, parsing: ParseO
 
 
 def read_plainly(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array | None:
+    """Parse numbers or times by the fast path.
+
+    Returns None if some value needs `read_carefully`.
+    """
     if numbers.is_number(target):
         return numbers.read_plain_numbers(text, target, parsing)
     return times.read_plain_times(text, target, parsing) if is_time(target) else None
@@ -47,6 +53,7 @@ def read_plainly(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> 
 def read_carefully(
     text: pa.Array, target: pa.DataType, name: str, parsing: ParseOptions
 ) -> pa.Array:
+    """Parse values in any accepted form, with NULL for each that does not fit."""
     if pa.types.is_binary(target) or pa.types.is_interval(target):
         return evaluate(f"TRY_CAST(value AS {type_name(target)})", text)
     text = pc.utf8_trim_whitespace(text)

@@ -39,7 +39,7 @@ _NAMED_MONTHS = "['%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y']"
 
 
 def read_plain_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array | None:
-    """The fast way, or None if some value needs `read_times`."""
+    """Parse times by Arrow's fast cast. Returns None if some value needs `read_times`."""
     if pa.types.is_time(target):
         return None
     if pa.types.is_date(target):
@@ -55,6 +55,7 @@ def read_plain_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions)
 
 
 def read_times(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array:
+    """Parse dates or times in any accepted form, with NULL for each that does not fit."""
     if not parsing.counted_times or pa.types.is_timestamp(target):
         return _read_written_times(text, target, parsing)
     unit_us = MICROSECONDS_PER_UNIT.get(parsing.timestamp_format or "")
@@ -101,6 +102,7 @@ def from_unix(counts: pa.Array, unit_us: int) -> pa.Array:
 
 
 def time_advice(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> RowErrors:
+    """Advice on the format options, for each bad date or time that one of them could fix."""
     if pa.types.is_time(target):
         advice = "a number is in the unit of the option timestamp_format, such as 'unix_micros'"
         return error_where(matches(text, r"^\d+$") & parsing.counted_times, advice)

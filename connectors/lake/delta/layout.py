@@ -1,4 +1,4 @@
-"""What a Delta table asks of its data files, and what its log says about each."""
+"""The features, partition values and file statistics of a Delta table."""
 
 import json
 import math
@@ -36,6 +36,8 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 class DeltaLayout(TableLayout):
+    """The layout of a Delta table. Building one raises Incompatible for unsupported features."""
+
     files_hold_partition_columns = False
 
     def __init__(self, table: DeltaTable) -> None:
@@ -121,7 +123,7 @@ def _time_text(count: int, kind: pa.DataType) -> str:
 
 
 def _bound(value: Any, kind: pa.DataType) -> Any:
-    """As JSON, or None if that cannot hold it."""
+    """A column's bound as a JSON value, or None if JSON cannot hold it."""
     if value is None or pa.types.is_boolean(kind):
         return None
     if pa.types.is_temporal(kind):

@@ -40,7 +40,10 @@ def rolled_back(read: ReadEntry, latest: int, searched: int, counter: str) -> li
 
 @dataclass(frozen=True)
 class Receipt:
-    """A commit of ours on S3, where a writer that does not write conditionally can replace it."""
+    """The record of one of our commits on S3, by which we notice if it is overwritten.
+
+    A writer that does not write conditionally can replace an entry of the log.
+    """
 
     table_id: str
     version: int
@@ -71,7 +74,7 @@ class Receipts:
             self._held.append(receipt)
 
     def due(self) -> Iterator[Receipt]:
-        """Those to verify now: at first all, and then the latest and those that are about to go."""
+        """The receipts to verify now: at first all, and later the newest and the expiring ones."""
         if self._held is not None:
             yield from [each for each in self._held[:-1] if each.is_old] + self._held[-1:]
             return

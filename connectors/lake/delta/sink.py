@@ -1,4 +1,4 @@
-"""The `delta` sink."""
+"""The `delta` sink and its options."""
 
 import re
 
@@ -13,10 +13,14 @@ from tailrace.connectors.lake.sink import LakeSink
 
 
 class DeltaOptions(LakeOptions):
+    """The options of the `delta` sink."""
+
     path: str = Field(min_length=1, description="The table's folder: a path or an s3:// URL.")
 
 
 class DeltaSink(LakeSink[DeltaOptions]):
+    """Appends to a Delta Lake table. It imports deltalake only when it connects."""
+
     options_model = DeltaOptions
     identity_options = ("path",)
     address_options = ("storage.aws_endpoint",)

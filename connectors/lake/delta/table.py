@@ -1,4 +1,4 @@
-"""A Delta table, through deltalake. Its counters are application transaction versions."""
+"""Reads and commits to a Delta table, through deltalake."""
 
 import contextlib
 import json
@@ -38,6 +38,8 @@ _LOST_RACE = re.compile(r"Failed to commit transaction: 0|already exists")
 
 
 class DeltaDestination(Destination):
+    """A Delta table. Its counters are application transaction versions."""
+
     _table: DeltaTable
 
     def __init__(self, location: str, s3_settings: dict[str, str], receipts: Folder) -> None:
@@ -205,7 +207,7 @@ class DeltaDestination(Destination):
 
     @cached_property
     def _files(self) -> fsspec.AbstractFileSystem:
-        """deltalake's own file handler would stop every Python thread during each request."""
+        """The table's filesystem. deltalake's own would hold the GIL during each request."""
         if self._folder:
             return fsspec.filesystem("file")
         given = self._s3_settings.get

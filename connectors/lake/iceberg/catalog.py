@@ -18,7 +18,7 @@ _CONNECT_SECONDS, ANSWER_SECONDS = 5, 60
 
 
 class SyncingFileIO(FsspecFileIO):
-    """A catalog must never point at metadata that a power cut can take away."""
+    """A FileIO that syncs local files, so a catalog never points at metadata that can be lost."""
 
     def new_output(self, location: str) -> FsspecOutputFile:
         if location.startswith(("/", "file:")):
@@ -33,6 +33,8 @@ class _LocalOutputFile(FsspecOutputFile):
 
 @dataclass(frozen=True)
 class CatalogAddress:
+    """The name and properties of a REST or SQL catalog, from which it can be opened."""
+
     name: str
     is_rest: bool
     properties: dict[str, str]
@@ -51,7 +53,7 @@ class CatalogAddress:
         return (file := self.sqlite_file) is not None and not file.exists()
 
     def open(self, *, creates: bool = True) -> Catalog:
-        """`creates` lets a SQL catalog make its own tables."""
+        """Connect to the catalog. `creates` lets a SQL catalog create its own tables."""
         properties = {PY_IO_IMPL: f"{__name__}.{SyncingFileIO.__name__}"} | self.properties
         if self.is_rest:
             return _rest_catalog(self.name, properties)

@@ -1,4 +1,4 @@
-"""What an Iceberg table asks of its data files, and what its manifests say about each."""
+"""The features, partition values and manifest entries of an Iceberg table."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -28,6 +28,8 @@ _BOUNDS = ("lower_bounds", "upper_bounds")
 
 
 class IcebergLayout(TableLayout):
+    """The layout of an Iceberg table, under its current schema and partition spec."""
+
     files_hold_partition_columns = True
 
     def __init__(self, metadata: TableMetadata) -> None:
@@ -84,6 +86,7 @@ class IcebergLayout(TableLayout):
 
 
 def check_features(metadata: TableMetadata) -> None:
+    """Raise Incompatible if the table has a format version or a feature that the sink lacks."""
     if metadata.format_version > 2:
         raise Incompatible(
             f"it has format version {metadata.format_version}, and this sink writes 1 or 2."
@@ -93,6 +96,7 @@ def check_features(metadata: TableMetadata) -> None:
 
 
 def manifest_entry(file: DataFile, location: str, metadata: TableMetadata) -> manifest.DataFile:
+    """The entry of a data file in a manifest, from what `IcebergLayout.describe` recorded."""
     details, kinds = file.details, _partition_types(metadata, metadata.spec())
     partition = [
         None if value is None else from_bytes(kind, bytes.fromhex(value))

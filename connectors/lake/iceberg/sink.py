@@ -1,4 +1,4 @@
-"""The `iceberg` sink."""
+"""The `iceberg` sink and its options."""
 
 import os
 import re
@@ -18,6 +18,8 @@ _SQLITE = "sqlite:///"
 
 
 class IcebergOptions(LakeOptions):
+    """The options of the `iceberg` sink."""
+
     warehouse: str | None = Field(
         None,
         min_length=1,
@@ -67,6 +69,8 @@ class IcebergOptions(LakeOptions):
 
 
 class IcebergSink(LakeSink[IcebergOptions]):
+    """Appends to an Iceberg table. It imports pyiceberg only when it connects."""
+
     options_model = IcebergOptions
     identity_options = ("path", "namespace", "table_name")
     address_options = ("catalog.uri", "catalog.name", "storage.aws_endpoint")

@@ -1,4 +1,4 @@
-"""An Iceberg table, through pyiceberg. Its counters are table properties, which outlive snapshots.
+"""Reads and commits to an Iceberg table, through pyiceberg.
 
 Each change adds a snapshot, and so is refused by the catalog if the table's has moved on.
 """
@@ -69,6 +69,8 @@ _LINEAGE = "tailrace.lineage"
 
 
 class IcebergDestination(Destination):
+    """An Iceberg table. Its counters are table properties, which outlive snapshots."""
+
     _table: Table
 
     def __init__(
@@ -118,7 +120,7 @@ class IcebergDestination(Destination):
                 )
 
     def made_by_us(self) -> bool:
-        """Version 0.1 left no mark but its settings."""
+        """Whether Tailrace created the table. Version 0.1 left no mark but its settings."""
         properties = self._table.properties
         is_marked = CREATED_MARK.items() <= properties.items()
         return is_marked or _NEW_TABLE_PROPERTIES.keys() <= properties.keys()
@@ -238,7 +240,10 @@ class IcebergDestination(Destination):
                     snapshot.append_data_file(file)
 
     def _expire_snapshots(self) -> None:
-        """A tenth at a time, where the table asks for it. Tagged ones stay, and so do all files."""
+        """Expire old snapshots, a tenth at a time, if the table asks for it.
+
+        Tagged ones stay, and so do all files.
+        """
         if (keep := self.counter(_SNAPSHOTS_TO_KEEP) or 0) <= 0:
             return
         named = {ref.snapshot_id for ref in self._table.refs().values()}
@@ -262,7 +267,10 @@ class IcebergDestination(Destination):
 
     @contextlib.contextmanager
     def _transaction(self, counters: dict[str, int], **assumed: Any) -> Iterator[Transaction]:
-        """What is `assumed` of the metadata holds for this handle only, and is never stored."""
+        """A transaction that also sets these counters, and is not retried.
+
+        What is `assumed` of the metadata holds for this handle only, and is never stored.
+        """
         table = self._table
         check_features(table.metadata)
         # pyiceberg's own retry would not look at the marker again, and would add files twice.

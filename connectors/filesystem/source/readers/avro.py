@@ -37,7 +37,7 @@ _MIN_BLOCK_LIMIT = 64 << 20
 
 @dataclass
 class BlockRun:
-    """Some blocks, parsed together. It outlives its reader."""
+    """Consecutive blocks of an Avro file, parsed together. It outlives its reader."""
 
     status: Status
     content: Content
@@ -137,7 +137,7 @@ class AvroFileReader(FileReader[BlockRun]):
         return self._read_blocks(self._work) if position.started else self._start(self._work)
 
     def _start(self, run: BlockRun) -> NoRows | None:
-        """A block starts after each of the file's markers."""
+        """Move to the split's first block, which starts after one of the file's sync markers."""
         position, sync = self._position, run.header.sync
         offset = max(position.begin, run.header.data_start) - len(sync)
         while (found := (data := run.content.read(offset, _READ_BYTES)).find(sync)) < 0:
@@ -189,7 +189,7 @@ class AvroFileReader(FileReader[BlockRun]):
         return None
 
     def _skip_damaged(self, run: BlockRun, data: bytes, reason: str) -> Undecoded[Part]:
-        """Pass the bytes at the position, up to where the next block starts."""
+        """Return the bytes up to the next block as one bad record, and move past them."""
         if self._position.count:
             raise self._inputs.changed(self._name, "has changed")
         run.start, run.data = self._position.offset, data
@@ -247,7 +247,10 @@ class AvroFileReader(FileReader[BlockRun]):
 
 
 def read_header(inputs: Inputs, content: Content) -> Container | None:
-    """None if the file is empty, or has not got that far yet."""
+    """Parse an Avro file's header.
+
+    Returns None if the file is empty, or has not got that far yet.
+    """
     inputs.require_avro()
     for length in _HEADER_BYTES:
         head = content.read(0, length)

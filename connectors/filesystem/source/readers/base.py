@@ -58,7 +58,10 @@ class Part(ABC):
 
 @dataclass(frozen=True)
 class PartDecoder:
-    """The `decode` of all the readers of a table, so that the engine gathers their parts."""
+    """Decodes parts of many files as one chunk, and still knows which file each row came from.
+
+    All the readers of a table have an equal one, so that the engine gathers their parts.
+    """
 
     inputs: Inputs
     columns: tuple[str, ...]
@@ -189,7 +192,7 @@ def _merged(
 
 
 class FileReader(FetchingReader, Generic[WorkT]):
-    """The base of the readers of each format, which keeps the position in one file."""
+    """The base of the reader of each format. It keeps the position, and follows a rotated file."""
 
     def __init__(
         self, inputs: Inputs, split: Split, columns: Sequence[str], metadata: Sequence[str]
@@ -233,7 +236,10 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return self._no_more_for_now() if status is None else status
 
     def _verified_status(self) -> Status | None:
-        """None if the file is gone, and no row is lost with it."""
+        """The file's status, once what was read is known to be unchanged.
+
+        Returns None if the file is gone, and no row is lost with it.
+        """
         inputs = self._inputs
         status = self._status = self._located_status()
         position = self._position
@@ -258,7 +264,7 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return status
 
     def _located_status(self) -> Status | None:
-        """Follows a file that is gone or starts differently. Other changes fail `verify`."""
+        """The file's status, after following a rotation. Other changes are left to `verify`."""
         if self._is_over:
             return None
         position, status = self._position, self._inputs.files.status(self._name)
@@ -292,7 +298,7 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return True
 
     def _undecoded(self, part: Part, byte_count: int, *, is_last: bool) -> Undecoded[Part]:
-        """`is_last`: no whole record followed these when the file was read."""
+        """Wrap a part for the engine. `is_last` says that no whole record followed it."""
         # A quiet file is polled once more instead, so that its reader is closed at once.
         may_grow = is_last and self._position.end is None and self._inputs.options.watch
         caught_up = may_grow and not self._is_quiet()

@@ -32,6 +32,8 @@ def positions_in(split: Split) -> dict[str, Position]:
 
 
 class ChangeLog:
+    """How far each file of a changelog has been read, and which files come next."""
+
     def __init__(self, inputs: Inputs, positions: dict[str, Position]) -> None:
         self._inputs = inputs
         self.positions = positions
@@ -39,7 +41,7 @@ class ChangeLog:
 
     @classmethod
     def after(cls, inputs: Inputs, splits: Sequence[Split]) -> Self:
-        """A finished split is never read again, so each later run goes on in a new one."""
+        """The log as these splits left it. Each later run continues it in a new split."""
         if not all(split.id.startswith(_ID_PREFIX) and "#" not in split.id for split in splits):
             raise TailraceError(
                 f"The files in {inputs.files.url} were read in another format before. "
@@ -65,7 +67,7 @@ class ChangeLog:
         return has_grown or bool(new_files)
 
     def new_files(self, listing: Mapping[str, Status]) -> list[str]:
-        """Those not begun, in order. Raises for changes that come too late to apply in order."""
+        """The files not yet begun, in order. Raises for changes that come too late to apply."""
         for name in (self.positions.keys() & listing.keys()) - {self.last_file}:
             if self._has_grown(name, listing[name]):
                 raise self._out_of_order(name, "has grown", str(self.last_file))

@@ -104,7 +104,10 @@ class ParquetFile:
         )
 
     def _batch_rows(self, number: int, names: Sequence[str]) -> int:
-        """The stored size says little: a few bytes can repeat a long value in every row."""
+        """How many rows to read at a time, judged by their size once they are decoded.
+
+        The stored size says little: a few bytes can repeat a long value in every row.
+        """
         group = self._groups[number]
         rows = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), _MAX_BATCH_ROWS)
         for chunk in map(group.column, range(group.num_columns)):
@@ -134,7 +137,7 @@ class ParquetFile:
 
 
 class Cursor:
-    """Some columns of a file. Asking for rows in order is cheap."""
+    """Reads some columns of a Parquet file by row number. Asking for rows in order is cheap."""
 
     def __init__(self, file: ParquetFile, declared: Sequence[str]) -> None:
         self.file = file
@@ -222,7 +225,7 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
 
     def _open(self) -> bool:
-        """False if there is nothing to read."""
+        """Open and verify the file. Returns False if there is nothing to read."""
         inputs = self._inputs
         if self._work is not None and not inputs.files.is_local:
             status = inputs.files.recent_status(self._name)

@@ -104,7 +104,7 @@ class TextReader(FileReader[Buffer]):
         return self._next_part(self._work, max_records)
 
     def _refill_unless_replaced(self, max_records: int) -> Undecoded[Part] | NoRows | None:
-        """A file is read by its name, which a rotation may give to another at any moment."""
+        """Refill, and undo that if a rotation gave the file's name to another meanwhile."""
         before, self._status = (self._name, self._position), None
         try:
             outcome = self._refill(max_records)
@@ -217,7 +217,10 @@ class TextReader(FileReader[Buffer]):
         return None
 
     def _blank_lines(self, layout: Layout, data: bytes) -> int:
-        """A small compressed file can hold billions, which are not worth decoding."""
+        """The bytes to skip if the data is only blank lines.
+
+        A compressed file can hold billions.
+        """
         if not (layout.by_lines and layout.skips_blank_lines) or data.lstrip(b" \r\n"):
             return 0
         return data.rfind(layout.newline) + 1

@@ -108,7 +108,7 @@ class _RereadError(FileChangedError, RetryableError):
 
 
 class Cache(Generic[ValueT]):
-    """Keeps the last few things put down, for a reader that is reopened to pick up again."""
+    """A thread-safe cache of the last few values put in. Taking a value removes it."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -195,7 +195,7 @@ class Inputs:
         return not self.options.watch or content.is_complete
 
     def layout(self, content: Content, status: Status) -> Layout | None:
-        """None if the file has no header or record yet."""
+        """How a text file is cut into records, or None if it has no header or record yet."""
         key = content.name, status.stamp
         layout = self._layouts.take(key) or self._find_layout(content.name, content)
         if layout is not None and status.unchanged_since(status.stamp):
@@ -237,6 +237,7 @@ class Inputs:
 
     @contextlib.contextmanager
     def naming_format_errors(self, name: str) -> Iterator[None]:
+        """Turn a FormatError into a TailraceError that names the file."""
         try:
             yield
         except FormatError as error:
@@ -244,7 +245,7 @@ class Inputs:
             raise TailraceError(f"Cannot read {self.url_of(name)}: {reason}") from None
 
     def lines_before(self, name: str, status: Status, offset: int, newline: bytes) -> int:
-        """Counted only when a bad row needs its line number, and from the nearest earlier count."""
+        """The number of lines before an offset, counted only when a bad row needs its line."""
         if not offset:
             return 0
         _, counts = self._line_counts.setdefault(name, (status.stamp, {0: 0}))
@@ -254,12 +255,12 @@ class Inputs:
         return counts[offset]
 
     def discard_old_line_counts(self, name: str, status: Status) -> None:
-        """Called as a split starts, since its file may have taken the name of a forgotten one."""
+        """Forget the line counts of an earlier file of this name. Called as a split starts."""
         if name in self._line_counts and self._line_counts[name][0] != status.stamp:
             del self._line_counts[name]
 
     def partition(self, name: str) -> Partition:
-        """The working folder is no part of a relative path as it was written."""
+        """The file's Hive-style folders, among those in the `path` as written or below it."""
         # A row may be retracted from another folder than it came in. A raw table has one column.
         if self._special_decoder or self.options.format in RAW_TYPES:
             return {}
@@ -280,7 +281,7 @@ class Inputs:
         return {each: texts[key] for each, key in self._folded_names.items() if key in texts}
 
     def optional_columns(self, name: str) -> set[str]:
-        """Those that the file itself need not have."""
+        """The columns that this file need not have."""
         return {*self.folder_texts(name), *self._sparse_names}
 
     def checksum(self, name: str, status: Status, start: int, end: int) -> int:
@@ -323,6 +324,7 @@ class Inputs:
         return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
 
     def changed(self, name: str, how: str) -> FileChangedError:
+        """The error for a file whose bytes have changed since they were read."""
         return self._lost(
             f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
             "counted twice. Put back what it held",
@@ -330,13 +332,17 @@ class Inputs:
         )
 
     def vanished(self, name: str) -> FileChangedError:
+        """The error for a file that was deleted before it was read to its end."""
         return self._lost(
             f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
             "skip the rest of it",
         )
 
     def renamed(self, name: str, new_name: str, *, can_resume: bool) -> TailraceError:
-        """If the checkpoints know the file as it is now, a restart goes on under its new name."""
+        """The error for a renamed file.
+
+        It is retryable if the checkpoints can recognise the file.
+        """
         event = f"The file {self.url_of(name)} was renamed to {self.url_of(new_name)}"
         if can_resume:
             return RetryableError(f"{event}, and is read under that name after a restart.")

@@ -1,4 +1,4 @@
-"""Judges the columns that a file lacks, and those that it has beyond an inferred table's."""
+"""Checks the columns that a file lacks, and those that it has beyond an inferred table's."""
 
 import contextlib
 import difflib
@@ -30,7 +30,7 @@ _LIKENESS = 0.8
 
 
 class MissingColumns:
-    """A column is NULL for a file that lacks it, provided that another file has it."""
+    """Decides whether a file may lack a column. It may if another file of the table has it."""
 
     def __init__(self, files: FileSet, declared: Iterable[str], *, allows_any: bool) -> None:
         self._files = files
@@ -104,6 +104,6 @@ def column_paths(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, str]
 
 
 def spread_over(items: Sequence[ItemT], files: FileSet) -> Sequence[ItemT]:
-    """As many as are worth opening for their headers, at even steps back from the last."""
+    """An evenly spaced sample of the items, the last included, whose headers are worth reading."""
     step = len(items) // _HEADERS_READ[files.is_local] + 1
     return items[::-step][::-1]

@@ -12,9 +12,10 @@ _FLAG_COUNT = 6  # The last fields, which are stored as bits in their order.
 
 
 class Position(NamedTuple):
-    """A split owns the records, or row groups, whose first byte is in [begin, end).
+    """The byte range of a split, how far it has been read, and how its file is recognised.
 
-    The bounds need not fall between records, so they stay valid if unread bytes are edited.
+    A split owns the records, or row groups, whose first byte is in [begin, end). The bounds need
+    not fall between records, so they stay valid if unread bytes are edited.
     """
 
     begin: int = 0
@@ -32,7 +33,7 @@ class Position(NamedTuple):
     """Tells apart the files that have had one name: it is the number of the file's first split."""
     head_length: int = 0
     head_checksum: int = 0
-    """Of the file's first bytes, by which it is found again after a rotation."""
+    """The checksum of the file's first bytes, by which it is found again after a rotation."""
     file_id: int = 0
     """As in the file's last known status, by which it is known again after any other rename."""
     started: bool = False
@@ -73,12 +74,16 @@ class Position(NamedTuple):
 
 
 def split_id(name: str, number: int) -> str:
-    """A name may hold bytes that are not UTF-8, which a checkpoint's text may not."""
+    """The id of a file's split with this number.
+
+    Bytes of the name that are not UTF-8 are escaped.
+    """
     escaped = name.replace("\\", "\\\\").encode(errors="surrogateescape")
     return f"{escaped.decode(errors='backslashreplace')}#{number}"
 
 
 def split_number(split: Split) -> int:
+    """The split's number among those of its file name."""
     return int(split.id.rpartition("#")[2])
 
 

@@ -18,6 +18,7 @@ _COUNTER_INSIDE = re.compile(r"(.*[^/])\.\d{1,3}(\.[A-Za-z]\w*)")
 
 
 def uncompressed(path: str) -> str:
+    """The path without a compression extension such as .gz."""
     return path.rpartition(".")[0] if codec_of(path) else path
 
 
@@ -62,7 +63,10 @@ class RotatedFiles:
         """A folder, its fingerprint if that was settled, when it was read, and its entries."""
 
     def of(self, path: str, as_of: float = math.inf) -> list[str]:
-        """Their paths, plain files first. A listing from after the time `as_of` will do."""
+        """The paths of the log's rotated files, uncompressed ones first.
+
+        A cached listing from after the time `as_of` will do.
+        """
         log = log_of(path)
         folder, entry = os.path.split(log)
         stem, entries = os.path.splitext(entry)[0], self._entries(folder, as_of)

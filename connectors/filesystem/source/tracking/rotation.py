@@ -40,7 +40,10 @@ class Rotation:
         self._inputs, self._files = inputs, inputs.files
 
     def applies_to(self, name: str) -> bool:
-        """Changes are read in the order of their files' names, which rotation would upset."""
+        """Whether a file is followed through rotation: a local text file, but not of changes.
+
+        Those are read in the order of their files' names, which rotation would upset.
+        """
         is_log = self._files.is_local and self._inputs.options.format != "debezium_json"
         return is_log and self._inputs.format_of(name) not in ("parquet", "avro")
 
@@ -141,7 +144,7 @@ class Rotation:
         return True
 
     def _matches(self, names: list[str], position: Position) -> Iterator[Successor]:
-        """The surest first."""
+        """The files among `names` that hold the position's content, the surest first."""
         alike, others = [], []
         for name in names:
             with contextlib.suppress(TailraceError):  # It is damaged, or has just been moved.
