@@ -65,7 +65,7 @@ def test_a_table_that_does_not_fit_is_refused_by_name(lake):
         (fitting | {"other": pa.int32()}, "no column 'other'. Its columns are: id, text"),
         (fitting | {"strict": pa.struct([("a", pa.int32())])}, "NOT NULL inside a column"),
         ({"text": pa.string()}, "requires the column 'id'"),
-        ({"id": pa.int32()}, "partitioned by text, which is no column"),
+        ({"id": pa.int32()}, "partitioned by text, which this sink lacks"),
     ]:
         assert complaint in refusal(lake, pa.schema(given))
     by_id = {"partitioning.fields": "id"}
