@@ -12,7 +12,10 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[3]
 PAGES = [
     path.relative_to(ROOT).as_posix()
-    for pattern in ("README.md", "docs/**/*.md", "examples/README.md", "examples/[!.]*/README.md")
+    for pattern in (
+        *("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/**/*.md"),
+        *("examples/README.md", "examples/[!.]*/README.md"),
+    )
     for path in sorted(ROOT.glob(pattern))
 ]
 
