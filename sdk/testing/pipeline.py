@@ -210,8 +210,10 @@ class Pipeline:
         """Assert all rejects so far. Each has a `reason`, and may have a `table` and a `row`."""
         __tracebackhide__ = True
         schemas = {name: schema_from_bytes(scan.table.schema) for name, scan in self._scans.items()}
-        expected = expected_rejects(rejects, schemas)
-        actual = [actual_reject(each, self._fixtures.feeds) for each in self.rejects()]
+        stored = self.rejects()
+        rejecting = dict.fromkeys(each["table"].lower() for each in stored if each["position"])
+        expected = expected_rejects(rejects, schemas, rejecting)
+        actual = [actual_reject(each, self._fixtures.feeds) for each in stored]
         _raise_for({"The rejects": difference(expected, actual)})
 
     def _adopt(self, compiled: Compiled) -> None:

@@ -1,10 +1,12 @@
 """Rejects, expected and actual, as flat rows that can be compared."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
+from tailrace.dataflow.errors import UsageError
 from tailrace.testing.doubles import Feed, Record
 from tailrace.testing.errors import mistake, one_of
 from tailrace.testing.values import Row, as_json, list_of, typed_rows
@@ -25,8 +27,13 @@ def actual_reject(reject: Mapping[str, str], feeds: Mapping[str, Feed]) -> Row:
     return labels | _flat(row) | {"detail": reject["detail"]}
 
 
-def expected_rejects(rejects: object, schemas: Mapping[str, pa.Schema]) -> list[Row]:
-    """Check the rejects that a test expects, and return them as flat rows."""
+def expected_rejects(
+    rejects: object, schemas: Mapping[str, pa.Schema], rejecting: Collection[str]
+) -> list[Row]:
+    """Check the rejects that a test expects, and return them as flat rows.
+
+    A row that names no table takes its types from one of `rejecting` that has its columns.
+    """
     found = []
     for written in list_of(rejects, "The rejects"):
         given = {one_of(key, _KEYS, "key", "A reject has"): written[key] for key in written}
@@ -38,12 +45,18 @@ def expected_rejects(rejects: object, schemas: Mapping[str, pa.Schema]) -> list[
             raise mistake("A reject's row must be a mapping, such as {id: 1}.", row, written)
         if "table" in given:
             table = one_of(given["table"], schemas, "source table")
-            found.append(
-                {"table": table} | reject | _flat(typed_rows([row], schemas[table], table)[0])
-            )
+            reject, row = {"table": table} | reject, typed_rows([row], schemas[table], table)[0]
         else:
-            found.append(reject | _flat(as_json(row)))
+            row = _typed_by_any(row, {name: schemas[name] for name in rejecting})
+        found.append(reject | _flat(row))
     return found
+
+
+def _typed_by_any(row: Mapping[str, object], schemas: Mapping[str, pa.Schema]) -> Row:
+    for table, schema in schemas.items():
+        with contextlib.suppress(UsageError):
+            return typed_rows([row], schema, table)[0]
+    return dict(as_json(row))
 
 
 def _flat(row: Row) -> Row:

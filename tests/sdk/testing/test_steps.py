@@ -42,6 +42,7 @@ def test_a_window_closes_at_its_watermark_and_not_a_microsecond_before(start):
     job.give("clicks", [click(59, "late"), click(61), click(125)])
     job.expect_changes("out", [{"who": "a", "window_start": at(60), "n": 1}])
     job.expect_rejects([{"table": "clicks", "reason": "late", "row": {"ts": at(59)}}])
+    job.expect_rejects([{"reason": "late", "row": {"ts": "2026-01-01 00:00:59"}}])
     with pytest.raises(MismatchError, match=r"row\.who: expected a, found late"):
         job.expect_rejects([{"table": "clicks", "reason": "late", "row": {"who": "a"}}])
     job.end()
