@@ -197,7 +197,7 @@ def to_json(value: Run | ScheduleState | DesiredState) -> str:
 
 def from_json(kind: type[Stored], text: str) -> Stored:
     """Decode a JSON column. Raises ValueError for an unknown field, which is a newer release's."""
-    return cast(Stored, _adapter(kind).validate_python(json.loads(text)))
+    return cast(Stored, _adapter(cast(type, kind)).validate_python(json.loads(text)))
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -39,6 +39,7 @@ from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
 _UNSTRUCTURED = pa.field("value", pa.string())
+_READERS: dict[str, Callable[..., Reader]] = {"parquet": ParquetReader, "avro": AvroFileReader}
 
 
 class FileSource(DebeziumCapableSource[FileSourceOptions]):
@@ -133,8 +134,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         if self.emits_changes:
             return ChangeReader(self.options, self.table, split, columns, metadata)
-        readers = {"parquet": ParquetReader, "avro": AvroFileReader}
-        reader = readers.get(self._inputs.format_of(file_name(split)), TextReader)
+        reader = _READERS.get(self._inputs.format_of(file_name(split)), TextReader)
         return reader(self._read_inputs, split, columns, metadata)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
