@@ -9,7 +9,7 @@ class BlackholeWriter(Writer):
     """Drops each batch."""
 
     def write(self, batch: pa.RecordBatch) -> None:
-        """Every selected column has been decoded and computed by now."""
+        """Drop the batch. Every selected column has been decoded and computed by now."""
 
 
 class BlackholeSink(Sink[Options]):

@@ -35,7 +35,7 @@ def destination_of(table: ConnectorTable, base_folder: str) -> Destination:
 
 
 def options_for_tickets(earlier: ConnectorTable, edited: ConnectorTable) -> dict[str, str]:
-    """The edited options of a sink, but for those that its earlier tickets depend on."""
+    """A sink's edited options, with the earlier values of those in `ticket_options`."""
     sink = find_connector(earlier.connector).sink
     assert sink is not None
     kept = {name for each in sink.ticket_options for name in _names(sink.options_model, each)}

@@ -15,7 +15,7 @@ class Lookup(ABC):
 
     @abstractmethod
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
-        """At least all the rows that have these keys, each once, in any order.
+        """Return all the rows that have these keys, each once, in any order. Others may come too.
 
         The keys are distinct and hold no NULL. Their columns are the key columns, in order and
         with the table's types.
@@ -26,7 +26,7 @@ class Lookup(ABC):
 
 
 class IndexedRows(Lookup):
-    """A lookup over rows in memory. A fetch costs what it finds, not what is held."""
+    """A lookup over rows in memory, through a sorted index of their keys' hashes."""
 
     def __init__(
         self, rows: pa.RecordBatch, key_columns: Sequence[str], columns: Sequence[str]

@@ -35,9 +35,9 @@ class Problems:
     """Records that could not be decoded."""
 
     records: Indices
-    """Their numbers in the chunk, ascending."""
+    """The bad records' numbers in the chunk, ascending."""
     details: pa.Array
-    """Text for each that names the column and the value, where there is one."""
+    """A reason for each bad record, which names the column and the value if there is one."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RowRecords:
     numbers: Indices
     """For each row, its record's number in the chunk. They never go down."""
     record_count: int
-    """Of the whole chunk, with bad records and those that give no row."""
+    """How many records the chunk has, including bad ones and those that give no row."""
 
 
 @dataclass(frozen=True)
@@ -78,30 +78,34 @@ class Chunk:
     then WEIGHT if the source emits changes. With `edits` there is no WEIGHT, and a row for every
     record, bad or not."""
     describe: Callable[[Indices], tuple[pa.Array, pa.Array]]
-    """From record numbers to their positions ('/data/a.csv line 7') and their raw text.
+    """Maps record numbers to their positions ('/data/a.csv line 7') and their raw text.
 
     Called only for rejects and errors, and before the next poll, so it may be slow to set up.
     """
     problems: Problems | None = None
     """The records that could not be decoded."""
     row_records: RowRecords | None = None
-    """None if each good record is one row."""
+    """Which record each row comes from. None if each good record is one row."""
     caught_up: bool = False
     """Whether nothing more was waiting. The split then lingers, so that records gather."""
     edits: Edits | None = None
     """The row edits, if the source sets `emits_edits`."""
     watermark_us: int | None = None
-    """Moves the split's watermark on to this time, after these records. They may be none."""
+    """Advances the split's watermark to this time, after the chunk's records, if it has any."""
     awaits_upstream: bool = False
-    """With `caught_up`: there may be older records that could not be had yet, as in an outage. A
-    scheduled run goes on waiting for them."""
+    """Set with `caught_up` if older records may be out of reach, as in an outage.
+
+    A scheduled run then goes on waiting for them.
+    """
     part_counts: Sequence[int] | None = None
-    """From `Undecoded.decode`: how many of its records each part gave, if some gave fewer than
-    they said, as when blank lines turn out to be no records."""
+    """How many records each part gave, in a chunk from `Undecoded.decode`.
+
+    Needed only if some gave fewer than they said, as when blank lines turn out to be no records.
+    """
     in_snapshot: npt.NDArray[np.bool_] | None = None
     """For each record, whether it is part of a copy of the table, and so moves no watermark."""
     revisions: Revisions | None = None
-    """One for each row, if the source sets `emits_revisions`."""
+    """A revision for each row, if the source sets `emits_revisions`."""
 
     @property
     def record_count(self) -> int:
@@ -127,7 +131,7 @@ class Undecoded(Generic[PartT]):
     decode: Callable[[Sequence[PartT]], Chunk]
     """Gives one chunk with the records of these parts, in their order."""
     caught_up: bool = False
-    """As in `Chunk`."""
+    """Whether nothing more was waiting, as in `Chunk.caught_up`."""
 
 
 class NoRows(enum.Enum):
@@ -163,7 +167,10 @@ class FetchingReader(Reader):
 
     @abstractmethod
     def fetch(self, max_records: int) -> Undecoded[Any] | Chunk | NoRows:
-        """As `poll`, which the engine then does not call. The position moves past the records."""
+        """Return records as `poll` does, but undecoded, and move the position past them.
+
+        The engine calls this in place of `poll`.
+        """
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         fetched = self.fetch(max_records)

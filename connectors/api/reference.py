@@ -1,4 +1,4 @@
-"""A connector's options as people read them, from its models."""
+"""Describes a connector's options for help and the manual, from its pydantic models."""
 
 import enum
 import typing
@@ -20,7 +20,7 @@ class Option(NamedTuple):
     names: list[str]
     required: bool
     default: str | None
-    """As it would be written."""
+    """The default as it would be written in a WITH clause."""
     choices: list[str]
     description: str
 

@@ -38,7 +38,7 @@ _are_libraries_optional = ContextVar("are_libraries_optional", default=False)
 
 @dataclass(frozen=True)
 class Connector:
-    """What an entry point in the group `tailrace.connectors` names."""
+    """A source, a sink or both: what an entry point in `tailrace.connectors` names."""
 
     source: type[Source[Any]] | None = None
     sink: type[Sink[Any]] | None = None
@@ -47,7 +47,7 @@ class Connector:
 
 
 def require(module: str, extra: str, purpose: str, option: str = "connector") -> None:
-    """Give the install command if a top-level module is missing. It imports nothing."""
+    """Raise an error with the install command if a top-level module is missing. Imports nothing."""
     if not _are_libraries_optional.get() and find_spec(module) is None:
         raise OptionError(
             option, f"{purpose} needs the package {module}: pip install 'tailrace[{extra}]'"
@@ -111,7 +111,7 @@ def option_names(model: type[Options]) -> list[str]:
 
 
 def spellings(name: str, field: FieldInfo) -> list[str]:
-    """An option's names, the usual one first. One that ends in '.*' takes all with that start."""
+    """An option's names, the usual one first. A name that ends in '.*' is a prefix."""
     if isinstance(field.validation_alias, AliasChoices):
         return [str(choice) for choice in field.validation_alias.choices]
     return [field.alias or name]
@@ -152,7 +152,7 @@ def _family_of(key: str, names: Iterable[str]) -> str | None:
 
 
 def _gathered(model: type[Options], written: Mapping[str, str]) -> dict[str, Any]:
-    """The options with each family as one dictionary."""
+    """The options, with those that share a '.*' prefix gathered into one dictionary."""
     for name, field in model.model_fields.items():
         if len(given := [key for key in spellings(name, field) if key in written]) > 1:
             raise OptionError(given[1], f"'{given[1]}' and '{given[0]}' are the same option.")

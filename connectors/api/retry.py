@@ -33,7 +33,7 @@ class RetryPolicy:
     """
 
     seconds: float = 30.0
-    """Counted from the first failure, so a slow first try does not use it up."""
+    """The time limit. It counts from the first failure, so a slow first try does not use it up."""
     first_pause: float = 0.1
     longest_pause: float = 2.0
     tries: int = sys.maxsize

@@ -12,7 +12,7 @@ from tailrace.dataflow.storage.folder import Folder
 
 @dataclass(frozen=True)
 class Scope:
-    """Says whose output some rows are, so that pipelines can share a destination."""
+    """Identifies the pipeline and attempt that wrote some rows, so destinations can be shared."""
 
     owner: str
     """Hex digits that stand for this pipeline, for as long as it exists."""
@@ -33,12 +33,14 @@ class Runtime:
     keeps_state: bool = True
     """False for a bare SELECT, which is never resumed or deleted: leave nothing upstream for it."""
     is_first_start: bool = True
-    """Whether it has read nothing yet and is not recovering. A server that cannot be reached is
-    then more likely misconfigured than down."""
+    """Whether the pipeline has read nothing yet and is not recovering.
+
+    An unreachable server is then more likely misconfigured than down.
+    """
     is_scheduled: bool = False
     """Whether later runs will look for more input, so that having none yet is no error."""
     controller: Link | None = None
-    """For workflows' tables. It is no part of the plugin API."""
+    """The link to the controller, for workflows' tables. It is not part of the plugin API."""
 
     @cached_property
     def folder(self) -> Folder:
@@ -50,7 +52,7 @@ class Runtime:
 def failing_at_first_start(
     is_first_start: bool = True, outage: type[RetryableError] = RetryableError
 ) -> Iterator[None]:
-    """At a first start, fail on an outage rather than retry: the address is probably wrong."""
+    """Make an outage fail a pipeline's first start, since the address is probably wrong."""
     try:
         yield
     except outage as error:

@@ -37,12 +37,15 @@ class Writer(ABC):
 
     @property
     def is_full(self) -> bool:
-        """Whether enough awaits a commit. The engine then takes a checkpoint early, and holds
-        rows back while a commit is under way, so that a slow destination slows the sources."""
+        """Whether enough rows await a commit that the engine should checkpoint early.
+
+        The engine also holds rows back during a commit, so that a slow destination slows the
+        sources.
+        """
         return False
 
     def room(self) -> int | None:
-        """How many more rows it wants for now, if it has a limit. Any thread may ask, and often.
+        """The writer's credit: how many more rows it wants for now, or None. Must be thread-safe.
 
         At 0, this worker's sources that feed it pause, while checkpoints go on.
         """
@@ -89,7 +92,7 @@ class SinkCommitHooks:
     """Set by the engine. Call it as `commit` progresses: a commit fails after 10 silent minutes."""
 
     def expect(self, tickets: Sequence[bytes]) -> None:
-        """Hear which tickets `commit` is about to get. It may publish them together."""
+        """Receive the tickets that `commit` is about to get, in case they must go together."""
 
     def discard_staged(self, scope: Scope) -> None:
         """Drop what this owner's earlier attempts staged. Their last tickets are committed."""
@@ -167,7 +170,7 @@ class Sink(SinkIdentity, SinkCommitHooks, SinkCleanup, ABC, Generic[OptionsT]):
         """Start a writer, whose number no other writer of any sink in this attempt has."""
 
     def room(self) -> int | None:
-        """As `Writer.room`, for a worker that feeds the sink and has none of its writers."""
+        """The sink's credit, as in `Writer.room`, on a worker that has none of its writers."""
         return None
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ class SourceScheduling:
 
     @property
     def longest_rest_seconds(self) -> float | None:
-        """How long a split that has caught up may go unpolled, with no record lost.
+        """The longest linger: how long a caught-up split may go unpolled with no record lost.
 
         If it is not known, the engine watches for a buffer that fills. Each task that reads asks
         once, before `open`, so the answer may come from a server.
@@ -72,10 +72,10 @@ class SourceCleanup:
     """The optional members by which a source lets go of what a pipeline no longer needs."""
 
     wants_acknowledge: ClassVar[bool] = True
-    """Unset it in a source with very many splits and no `acknowledge`, to spare listing them."""
+    """Whether to call `acknowledge`. Unset it to save listing very many splits at a checkpoint."""
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
-        """Hear that a checkpoint with these positions is complete: no recovery goes behind them.
+        """Learn that a checkpoint with these positions is complete, so no recovery precedes them.
 
         Called on the instance that opens these splits, but on another thread, and perhaps after
         their readers have closed. After a crash a call may be missed; the next one covers it.
@@ -126,7 +126,7 @@ class SourceChanges:
         return False
 
     def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
-        """Where a source that emits edits gives every row again, in a later generation.
+        """The position from which a source of row edits sends every row again, as a new snapshot.
 
         It is asked when changed SQL has dropped the engine's copy of the rows. Unless the engine
         `keeps_history`, the new copy stands for all the time before it, as the first one does.

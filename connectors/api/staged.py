@@ -24,8 +24,10 @@ class Parcel:
     """Names one staged batch of a writer's rows. A writer's parcels are published in order."""
 
     writer: str
-    """Letters, digits and hyphens that no other writer of any pipeline ever has. They start with
-    the scope's owner, lineage and attempt."""
+    """The writer's unique name: letters, digits and hyphens.
+
+    It starts with the scope's owner, lineage and attempt.
+    """
     number: int
     """1 for the writer's first parcel, and one more for each after it."""
 
@@ -60,7 +62,7 @@ class StagedSink(Sink[OptionsT]):
     parcel_rows: int = 1 << 20
 
     def begin(self, writer: str) -> None:
-        """Called as a writer opens: the moment to check the destination, and to set a marker."""
+        """Check the destination, or set a marker. Called as a writer opens."""
 
     def encode(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """What to stage for a batch, always with one schema. A parcel may end after any row."""
@@ -76,7 +78,7 @@ class StagedSink(Sink[OptionsT]):
 
     @abstractmethod
     def is_published(self, parcel: Parcel) -> bool:
-        """Asked when a parcel's file is gone, as it is once `publish` has returned."""
+        """Whether the parcel was published. Asked if its file is gone, as it is after `publish`."""
 
     def open(self, scope: Scope, writer: int) -> Writer:
         self.begin(name := self.writer_name(scope, writer))
@@ -121,7 +123,7 @@ class ParcelWriter(Writer):
         self._next = Parcel(name, 1)
         self._batches: list[pa.RecordBatch] = []
         self._filled = 0.0
-        """How much of a parcel the batches are."""
+        """The share of a parcel that the buffered batches fill, from 0 to 1."""
         self._tickets: list[bytes] = []
 
     @property

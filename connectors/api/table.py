@@ -46,12 +46,12 @@ class Table:
     """Whether its batches end in WEIGHT, which `schema` never holds."""
 
     def resolve(self, path: str) -> str:
-        """A URL as it is, or a path made absolute from where the user typed the command."""
+        """Make a path absolute from the user's working folder. A URL is unchanged."""
         return resolve_path(path, self.base_folder)
 
 
 def resolve_path(path: str, base_folder: str) -> str:
-    """A URL as it is, or a path made absolute from `base_folder`."""
+    """Make a path absolute from `base_folder`. A URL is unchanged."""
     if "://" in path:
         return path
     return os.path.normpath(os.path.join(base_folder, os.path.expanduser(path)))

@@ -41,7 +41,7 @@ class TlsOptions(Options):
         return bool(self.tls_ca_file or self.tls_cert_file or self.tls_key_file)
 
     def tls_files(self, table: Table) -> TlsFiles:
-        """For a client library that loads the files itself."""
+        """The files' absolute paths, for a client library that loads them itself."""
         paths = (self.tls_ca_file, self.tls_cert_file, self.tls_key_file)
         return TlsFiles(*(table.resolve(path) if path else None for path in paths))
 

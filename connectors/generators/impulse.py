@@ -33,13 +33,13 @@ _COLUMNS = ("counter", "subtask_index")
 _TIMESTAMP = pa.field("timestamp", pa.timestamp("us"))
 _MICROSECOND = timedelta(microseconds=1)
 _CATCH_UP_SECONDS = 2.0
-# Rows fall due in lumps. One at a time, they would keep a core busy at any high rate.
+# Rows fall due once a tick. One at a time, they would keep a core busy at any high rate.
 _TICK_SECONDS = 0.005
 _POSITION = struct.Struct("<qq")
 
 
 def _with_unit(text: str) -> str:
-    """Arroyo writes the interval as a bare number of microseconds."""
+    """Add the unit to a bare number, which in Arroyo's tables means microseconds."""
     return f"{text}us" if text.strip().isdecimal() else text
 
 

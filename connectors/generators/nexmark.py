@@ -41,7 +41,7 @@ from tailrace.connectors.generators.nexmark_events import (
     Model,
 )
 
-# Events fall due in lumps. A few at a time, they would keep a core busy at any rate.
+# Events fall due once a tick. A few at a time, they would keep a core busy at any rate.
 _TICK_SECONDS = 0.05
 _TIMESTAMP = pa.field("timestamp", TIME)
 _UNPACED_EVENTS_PER_SECOND = 10_000
@@ -54,7 +54,7 @@ _MEMBERS = {
 
 
 def _with_unit(text: str) -> str:
-    """Arroyo writes the runtime as a bare number of seconds."""
+    """Add the unit to a bare number, which in Arroyo's tables means seconds."""
     return f"{text}s" if text.strip().replace(".", "", 1).isdecimal() else text
 
 
@@ -217,7 +217,7 @@ def _fields(attributes: Mapping[str, Attribute]) -> list[pa.Field]:
 
 
 def _check_fields(declared: Sequence[pa.Field], offered: Sequence[pa.Field], prefix: str) -> None:
-    """A table may declare any of the columns, and any of a struct's fields."""
+    """Check that the declared columns and struct fields are among those that Nexmark has."""
     types = {field.name: field.type for field in offered}
     for field in declared:
         name, expected = prefix + field.name, types.get(field.name.lower())

@@ -58,7 +58,7 @@ class Model:
         return bits.view(np.int64) * bound >> 32
 
     def time_us(self, events: Indices) -> Indices:
-        """In whole milliseconds from the start."""
+        """Each event's time, which is a whole number of milliseconds after the start."""
         return self._start_us + (events * 1000.0 / self._rate).astype(np.int64) * 1000
 
     def expiry_us(self, events: Indices) -> Indices:
@@ -81,7 +81,7 @@ class Model:
         return words.take(self.below(len(words), events, choices))
 
     def price(self, events: Indices, purpose: str) -> Indices:
-        """From 100 to 100,000,000, evenly over the orders of magnitude."""
+        """A price for each event, from 100 to 100,000,000, evenly over the orders of magnitude."""
         step = self.below(len(_PRICE_STEPS) - 1, events, f"{purpose} step")
         lowest = _PRICE_STEPS[step]
         prices: Indices = lowest + self.below(_PRICE_STEPS[step + 1] - lowest, events, purpose)
@@ -113,7 +113,7 @@ class Model:
         return pc.binary_join_element_wise(*map(_digits, groups), " ")
 
     def channel_number(self, events: Indices) -> Indices:
-        """Half of all bids come through the few hot channels."""
+        """A channel for each bid. Half of all bids come through the few hot channels."""
         drawn, hot_count = self.below(2 * _COLD_CHANNELS, events, "channel"), len(_HOT_CHANNELS)
         return np.where(drawn < _COLD_CHANNELS, hot_count + drawn, drawn % hot_count)
 
@@ -124,7 +124,7 @@ class Model:
 
     @cached_property
     def urls(self) -> pa.Array:
-        """One for each channel."""
+        """A URL for each channel."""
         numbers = np.arange(len(self.channels))
         folders = [_join(self.text(numbers, f"folder {depth}", 3, 4), "/") for depth in range(3)]
         is_tagged = (numbers >= len(_HOT_CHANNELS)) & (self.below(10, numbers, "tagged") > 0)

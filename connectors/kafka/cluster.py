@@ -68,7 +68,7 @@ class Cluster:
     """The brokers of one topic. Thread-safe."""
 
     def __init__(self, options: KafkaOptions, properties: Properties, *, creates: bool) -> None:
-        """With `creates`, brokers that make a topic on first use are given the chance."""
+        """With `creates`, allow brokers time to create the topic on first use."""
         self.topic = options.topic
         self.timeout_seconds = options.timeout.total_seconds()
         self.servers = properties["bootstrap.servers"]
@@ -84,7 +84,7 @@ class Cluster:
     def client(
         self, kind: Callable[[Properties], ClientT], defaults: Properties, fixed: Properties
     ) -> ClientT:
-        """The user's properties may replace the defaults."""
+        """Build a client. The user's properties override `defaults`, but not `fixed`."""
         quick = {"retry.backoff.ms": 20, "reconnect.backoff.max.ms": 1000}
         try:
             return kind(quick | defaults | self.properties | fixed)
@@ -122,15 +122,15 @@ class Cluster:
         return self._offsets(partitions, _EARLIEST, committed=False)
 
     def latest(self, partitions: Iterable[int], *, committed: bool) -> dict[int, int]:
-        """With `committed`, they stop at the first open transaction."""
+        """The partitions' end offsets. With `committed`, they stop at an open transaction."""
         return self._offsets(partitions, _LATEST, committed)
 
     def offsets_at(self, partitions: Iterable[int], millis: int) -> dict[int, int]:
-        """Of the first record at or after that time, in the partitions that have one."""
+        """The offset of the first record at or after a time, in each partition that has one."""
         return self._offsets(partitions, OffsetSpec.for_timestamp(millis), committed=False)
 
     def group_offsets(self, group: str, partitions: Iterable[int]) -> dict[int, int]:
-        """Those that the group has, once no open transaction could change them."""
+        """A group's committed offsets, once no open transaction could change them."""
         with contextlib.closing(self.group_client(group)) as consumer:
             return {n.partition: n.offset for n in self.committed(consumer, group, partitions)}
 
@@ -147,7 +147,7 @@ class Cluster:
     def committed(
         self, consumer: Consumer, group: str, partitions: Iterable[int]
     ) -> list[TopicPartition]:
-        """As `group_offsets`, with their metadata, through the group's own client."""
+        """A group's committed offsets with their metadata, read through its own client."""
         action = f"read the offsets of group {group} for"
         asked = [TopicPartition(self.topic, number) for number in partitions]
 
@@ -169,7 +169,7 @@ class Cluster:
         return self._retrying(action, answered)
 
     def delete_group(self, group: str) -> None:
-        """One try."""
+        """Delete a consumer group, with no retry."""
         action, started = f"delete group {group} for", time.monotonic()
         with self.naming_errors(action):
             if not self._can_delete_groups:
@@ -228,7 +228,7 @@ class Cluster:
         return self._settings(ConfigResource(ResourceType.TOPIC, self.topic))
 
     def cancel(self) -> None:
-        """Make the questions of other threads fail at once."""
+        """Make the requests of other threads fail at once."""
         self._cancelled.set()
 
     def close(self) -> None:
@@ -236,7 +236,10 @@ class Cluster:
 
     @cached_property
     def _can_delete_groups(self) -> bool:
-        """Asking a broker that cannot corrupts the client's memory, and only its log tells."""
+        """Whether the brokers support DeleteGroups, which only the client's debug log tells.
+
+        Sending that request to a broker that lacks it corrupts the client's memory.
+        """
         log, lines = logging.Logger("features", logging.DEBUG), io.StringIO()
         log.addHandler(logging.StreamHandler(lines))
         fixed = {"debug": "feature", "log_level": 7, "logger": log}
@@ -282,7 +285,7 @@ class Cluster:
         *,
         is_optional: bool = False,
     ) -> list[Any]:
-        """An optional request has no answers where the broker does not support it."""
+        """Send a request, with retries. An optional one gives [] if the broker lacks it."""
 
         def answered() -> list[Any]:
             started, futures = time.monotonic(), list(send(self.limit_seconds + 1))
@@ -376,5 +379,8 @@ class Cluster:
 
 
 def _names_controller(listing: Any) -> bool:
-    """The client sends most requests to a controller, and some stand-ins for Kafka name none."""
+    """Whether the metadata names a controller broker, which most admin requests need.
+
+    Some stand-ins for Kafka name none.
+    """
     return listing.controller_id in listing.brokers

@@ -31,7 +31,7 @@ class Key:
         self.table = self.as_table(table, self.columns)
 
     def as_table(self, table: Table, columns: list[str]) -> Table:
-        """The key alone, under the names that it has in a message."""
+        """A table of the key's columns alone, under the names that they have in a message."""
         fields = map(table.schema.field, columns)
         prefix = self._options.key_prefix
         schema = pa.schema(field.with_name(field.name.removeprefix(prefix)) for field in fields)
@@ -40,7 +40,7 @@ class Key:
         return replace(table, schema=schema, primary_key=(), changes=False)
 
     def format_options(self, *shared: str) -> dict[str, Any]:
-        """By field name. The key has the value's registry, and its setting of `shared`."""
+        """The key's format options, by field name. The registry and `shared` are the value's."""
         options = self._options
         chosen: dict[str, Any] = {"format": self.format}
         if self.format == "avro-confluent":
@@ -54,7 +54,7 @@ class Key:
         return chosen
 
     def registered_options(self) -> dict[str, Any]:
-        """For keys that start with a schema's id, if no key.format says how all are written."""
+        """The format options for keys that start with a schema id, if key.format is not set."""
         options = self._options
         names = (name for name in type(options).model_fields if name.startswith("registry_"))
         chosen = {name: getattr(options, name) for name in names}
@@ -64,7 +64,7 @@ class Key:
 
 
 def column_named(table: Table, option: str, written: str | None) -> str | None:
-    """None also while the table's columns are yet to be inferred."""
+    """The column that an option names. None if it is unset, or the columns are not inferred yet."""
     names: list[str] = table.schema.names
     if not (written and names):
         return None

@@ -20,11 +20,12 @@ METADATA_TYPES = {
 
 
 def field_of(key: str) -> str:
-    """The part of a record that it is made from."""
+    """The field of a Kafka record from which a metadata key is made."""
     return key.partition("_")[0]
 
 
 def metadata_of(records: pa.RecordBatch, topic: str, key: str) -> pa.Array:
+    """The column for one `METADATA FROM` key, from a batch of records."""
     if key == "topic":
         return pa.repeat(pa.scalar(topic, METADATA_TYPES[key]), len(records))
     # A key that is to be decoded may have had its schema's id put in front.

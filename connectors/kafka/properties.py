@@ -37,7 +37,7 @@ _NOT_TEXT = r".*_cb|on_commit|on_delivery|logger|default\.topic\.config"
 
 
 def shared_properties(options: KafkaOptions, table: Table) -> Properties:
-    """Raises OptionError for any that would break the guarantee."""
+    """Build the clients' properties. Raise OptionError for any that would break the guarantee."""
     files = options.tls_files(table)
     named = {
         "bootstrap.servers": options.bootstrap_servers,
@@ -59,7 +59,7 @@ def shared_properties(options: KafkaOptions, table: Table) -> Properties:
 
 
 def _with_oauth_login(given: Properties) -> Properties:
-    """Under OAUTHBEARER, the user name and password are the client's id and secret."""
+    """Under OAUTHBEARER, turn the user name and password into the client's id and secret."""
     mechanism = given.get("sasl.mechanism") or given.get("sasl.mechanisms", "")
     # These name other ways to a token, which the client checks itself.
     has_own_way = any(re.search(_OTHER_TOKENS, name) for name in given)

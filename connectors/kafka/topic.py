@@ -10,7 +10,7 @@ class Topic(NamedTuple):
     """A topic's id and partitions."""
 
     id: str | None
-    """A topic that is deleted and created again has another."""
+    """The id, which changes if the topic is deleted and created again."""
     partitions: range
 
 

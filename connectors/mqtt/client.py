@@ -25,7 +25,7 @@ class LeanClient(Client):
     """Takes a message's topic, its payload, and the id to acknowledge, which is 0 at QoS 0."""
 
     def _handle_publish(self) -> MQTTErrorCode:
-        """The library spends most of its time on an object for properties, which we pass over."""
+        """Parse a PUBLISH packet but skip its properties, on which paho spends most of its time."""
         packet = bytes(self._in_packet["packet"])
         at = topic_end = 2 + int.from_bytes(packet[:2])
         if self._in_packet["command"] & _QOS_BITS:
@@ -39,7 +39,7 @@ class LeanClient(Client):
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
-        """Mosquitto says 'too large' in a PUBACK, which the library takes for a broken packet."""
+        """Accept Mosquitto's 'too large' in a PUBACK, which paho takes for a broken packet."""
         packet = self._in_packet["packet"]
         if packet[2:3] != bytes([TOO_LARGE]):
             return super()._handle_pubackcomp(cmd)

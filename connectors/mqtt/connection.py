@@ -42,7 +42,7 @@ class Connection:
         expiry_seconds: int = 0,
         on_message: Callable[["Connection", bytes, bytes, int], None] = lambda *_: None,
     ) -> None:
-        """With no expiry, it ends any session of that name, and its own ends with it."""
+        """Connect. With no `expiry_seconds`, any session of that name ends, and none is kept."""
         url = options.address()
         self.name = f"the MQTT broker at {host_and_port(url)}"
         self._table_name = table.name
@@ -90,14 +90,17 @@ class Connection:
         self.can_retain = bool(getattr(limits, "RetainAvailable", True))
 
     def turn(self, seconds: float) -> None:
-        """Send and receive a little, waiting at most so long for the chance."""
+        """Run one step of the client's network loop, waiting up to `seconds`."""
         if (outcome := self.client.loop(seconds)) or self._disconnect_reason:
             raise connection_error(
                 self.name, self._disconnect_reason or error_string(outcome).lower()
             )
 
     def wait_until(self, condition: Callable[[], object]) -> None:
-        """An answer may wait behind a long backlog, so each message buys more time."""
+        """Run the loop until the condition holds. Each message renews the time limit.
+
+        An answer may be queued behind a long backlog.
+        """
         self._heard_at = time.monotonic()
         while not condition():
             if time.monotonic() > self._heard_at + ANSWER_SECONDS:
@@ -105,7 +108,7 @@ class Connection:
             self.turn(0.1)
 
     def subscribe(self, topic: str, qos: int) -> None:
-        """Retained messages come only if the session did not have the subscription."""
+        """Subscribe. Retained messages come only if the subscription is new to the session."""
         options = SubscribeOptions(qos, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
         self.client.subscribe(topic, options=options)
         _, (granted,), _ = self._answer()

@@ -38,7 +38,7 @@ class Receiver:
     ) -> None:
         self._options, self._table, self._log = options, table, log
         self.warnings = deque[str](maxlen=100)
-        """For the reader to log, since this thread's logging does not reach the pipeline's."""
+        """Warnings for the reader to log, since this thread's logging misses the pipeline's log."""
         self.has_caught_up = False
         self.stopping = threading.Event()
         self._name = new_receiver_name(attempt)
@@ -108,9 +108,8 @@ class Receiver:
         )
         self.warnings.append(f"{loss} It subscribes again.")
         if self._options.qos and self._options.on_data_loss == "fail":
-            self._subscribe_anew(
-                connection
-            )  # So that the broker keeps what comes while it is down.
+            # Subscribe first, so that the broker keeps messages while the pipeline is down.
+            self._subscribe_anew(connection)
             raise TailraceError(
                 f"{loss} To go on without them, run or restart the pipeline again. To always go "
                 "on, set 'source.on_data_loss' = 'skip'."

@@ -36,7 +36,7 @@ class Position:
     read: dict[str, int] = field(default_factory=dict)
     """How many of each receiver's messages have been read."""
     total: int = 0
-    """How many have been read in all. Release 0.1.0 did not count them."""
+    """How many messages have been read in all. Release 0.1.0 did not count them."""
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
@@ -62,7 +62,7 @@ class SessionLog(SegmentLog):
         return sorted(Segment(name, first, end - first, size) for name, first, end, size in parts)
 
     def seek(self, position: Position) -> None:
-        """Read on from a position. Receivers whose segments have all been trimmed leave it."""
+        """Read on from a position, forgetting the receivers whose segments are all trimmed."""
         present = {segment.writer for segment in self.segments()}
         self._read_counts = {name: n for name, n in position.read.items() if name in present}
         self._queued_counts = dict(self._read_counts)
@@ -147,4 +147,5 @@ def sessions_in(folder: Folder) -> dict[str, int]:
 
 
 def new_receiver_name(attempt: int) -> str:
+    """A unique name for a receiver. Names sort by attempt, and then by time."""
     return f"{attempt:010}_{time.time_ns():x}_{secrets.token_hex(2)}"

@@ -1,4 +1,4 @@
-"""Publishes rows as they come. A checkpoint waits until the broker has acknowledged them all."""
+"""The MQTT sink. It publishes rows at once, and a checkpoint waits for the acknowledgements."""
 
 import contextlib
 import secrets
@@ -101,7 +101,7 @@ class MqttWriter(Writer):
             connection.close()
 
     def _drop_idle_connection(self) -> None:
-        """Nothing pings the broker between calls, so its hanging up by now is no outage."""
+        """Close an idle connection. Nothing pings between calls, so the broker may have hung up."""
         if time.monotonic() > self.used_at + KEEPALIVE_SECONDS:
             with contextlib.suppress(OutageError):
                 self._send(to_the_end=True)

@@ -1,4 +1,4 @@
-"""A subscription as one split, whose id names a session that the broker keeps for it."""
+"""The MQTT source: one split, whose id names the session that the broker keeps for it."""
 
 import contextlib
 import logging
@@ -55,7 +55,7 @@ class MqttSource(MessageSource[MqttSourceOptions]):
         return [Split(log.session, Position(self.runtime.scope.lineage).to_bytes())]
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
-        # Those of before a fresh start or another topic. The next start tries again if this fails.
+        # End the sessions from before a fresh start or a change of topic. The next start retries.
         sessions = sessions_in(self.runtime.folder)
         with contextlib.suppress(OutageError):
             self._end([name for name in sessions if sessions[name] < sessions.get(split.id, 0)])

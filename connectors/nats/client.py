@@ -1,4 +1,4 @@
-"""nats-py's client, made to hand over whole bursts of messages as they came."""
+"""A subclass of nats-py's client that hands over received messages in bulk."""
 
 import asyncio
 import base64
@@ -78,7 +78,7 @@ class BurstClient(Client):
 
 
 def credentials(options: ServerOptions) -> dict[str, Any]:
-    """The arguments of `connect` that say who we are."""
+    """The arguments of `connect` that hold the credentials."""
     password, token, seed, jwt = (
         secret.get_secret_value().strip("\r\n") if secret else None
         for secret in (options.password, options.token, options.nkey_seed, options.jwt)

@@ -43,7 +43,7 @@ class Connection:
 
     @property
     def max_payload(self) -> int:
-        """Known once the server has answered."""
+        """The server's limit on a message's size. It is known only once connected."""
         assert self._client is not None
         return self._client.max_payload
 

@@ -49,7 +49,7 @@ class Consumer:
 
     @property
     def is_spent(self) -> bool:
-        """Whether it has stalled, or may have expired."""
+        """Whether the consumer has stalled, or may have expired."""
         return self._has_stalled or time.monotonic() > self._used_at + _UNUSED_SECONDS
 
     def pull(self, count: int) -> tuple[Messages | None, bool]:

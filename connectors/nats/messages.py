@@ -36,11 +36,11 @@ class Messages:
         columns: Indices = np.asarray(numbers).reshape(-1, 4).T
         self.sequences: Indices = columns[0]
         self.numbers: Indices = columns[1]
-        """Each one's place among the consumer's deliveries, from 1."""
+        """Each message's number among the consumer's deliveries, from 1."""
         self.times_ns: Indices = columns[2]
 
     def payloads(self, subjects: Sequence[str]) -> pa.Array:
-        """With NULL, which gives no row, for those outside these subjects."""
+        """The payloads. Those outside these subjects are NULL, which gives no row."""
         payloads = pa.array(self._payloads, pa.binary())
         if not subjects:
             return payloads
@@ -66,7 +66,7 @@ def _pattern_of(subject: str) -> str:
 
 
 def _header_maps(blocks: pa.Array) -> pa.Array:
-    """A map holds a name once, so the values of a repeated header are joined by commas."""
+    """Parse header blocks into maps. The values of a repeated header are joined by commas."""
     lines = pc.list_slice(pc.split_pattern(blocks.fill_null(""), "\r\n"), 1)
     pairs = pc.extract_regex(lines.flatten(), r"^(?P<name>[^:]+):\s*(?P<value>.*?)\s*$")
     table = pa.table(

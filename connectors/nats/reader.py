@@ -35,7 +35,7 @@ class Position:
     """Where a reader is in a stream."""
 
     created: str
-    """When the stream was made. A namesake counts its sequences from 1 again."""
+    """When the stream was created. A new one of the same name counts its sequences from 1."""
     next: int
     """The sequence to read from."""
     wanted_from: int
@@ -56,6 +56,7 @@ logger = logging.getLogger(__name__)
 
 
 def readable_stream(connection: Connection, options: NatsSourceOptions) -> dict[str, Any]:
+    """The info of the table's stream. Raise if its retention would not allow a replay."""
     stream = options.stream or connection.stream_of(options.subjects)
     info = connection.stream_info(stream)
     if (retention := info["config"]["retention"]) != "limits":
@@ -125,7 +126,7 @@ class NatsReader(Reader):
                 consumer.delete()
 
     def _pull_or_reconnect(self, count: int) -> tuple[Messages | None, bool]:
-        """A server may hang up during a linger, when its pings go unanswered. That is no outage."""
+        """Pull, and reconnect once without a warning: a server may hang up during a linger."""
         if self._consumer:
             try:
                 return self._pull(count)
@@ -153,7 +154,7 @@ class NatsReader(Reader):
         return messages, is_drained
 
     def _subscribe(self) -> None:
-        """Leaves no consumer if the position had to move."""
+        """Create a consumer at the position. If the position had to move, leave none."""
         self._stream = readable_stream(self._connection, self._options)["config"]["name"]
         self._consumer = Consumer(
             self._connection,
@@ -191,7 +192,7 @@ class NatsReader(Reader):
         return bool(stored_at.value == position.last_time_ns)
 
     def _past_any_loss(self, sequences: Indices, oldest: int, is_drained: bool) -> Position:
-        """A pull passed over some sequences. Those before the oldest that is kept are lost."""
+        """Report the skipped sequences that precede the stream's oldest, and move past them."""
         starts = np.maximum(np.append(0, sequences + 1), self._position.wanted_from)
         # If there is more to come, what follows the last message is for the next pull to judge.
         ends = np.minimum(np.append(sequences, oldest if is_drained else 0), oldest)

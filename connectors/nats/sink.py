@@ -1,4 +1,4 @@
-"""Publishes staged rows. A row's message id is its place in its parcel, so a repeat keeps it."""
+"""The NATS sink. A row's message id is its parcel and index, so a repeated commit keeps it."""
 
 import contextlib
 import json
@@ -39,14 +39,14 @@ _ID_HEADER = "Nats-Msg-Id"
 _HEADER_BYTES = len(f"NATS/1.0\r\n{_ID_HEADER}: \r\n\r\n")
 _STORED, _REFUSED = b'{"stream"', b'{"error"'
 _BEGUN = ".begun"
-"""Ends the name of a file with the stream's last sequence from before a parcel was first sent."""
+"""The suffix of a file that holds the stream's last sequence before a parcel was first sent."""
 
 
 class _Stream(NamedTuple):
     name: str
     last_sequence: int
     size_limit: int
-    """Of a message with its headers."""
+    """The most bytes that a message may have, with its headers."""
 
 
 class NatsSink(StagedSink[NatsSinkOptions]):
@@ -93,7 +93,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
         self.runtime.folder.delete(Parcel.of(ticket).id + _BEGUN)
 
     def is_published(self, parcel: Parcel) -> bool:
-        """A stream keeps no marker, but a checkpoint's file goes only after all of it is stored."""
+        """Always true: a parcel's file is deleted only after the stream has stored all of it."""
         return True
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A stream as one split, read by its sequence numbers."""
+"""The NATS source: a stream as one split, read by its sequence numbers."""
 
 import contextlib
 import math
@@ -58,7 +58,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
 
     @property
     def longest_rest_seconds(self) -> float:
-        """Short enough that the stream's limits remove no message during a linger."""
+        """A linger so short that the stream's limits remove no message during it."""
         try:
             with contextlib.closing(Connection(self.options, self.table)) as connection:
                 config = readable_stream(connection, self.options)["config"]

@@ -100,13 +100,13 @@ class TableInfo:
     """A table's columns, key and partitions, and the checks that it can be replicated."""
 
     members: Sequence[Any]
-    """The table, and then its partitions."""
+    """The catalog rows of the table, and then of its partitions."""
     columns: dict[str, Any]
     money_scale: int
 
     @property
     def name(self) -> str:
-        """Quoted, and with its schema."""
+        """The table's quoted name, with its schema."""
         return str(self.members[0].name)
 
     @property
@@ -132,7 +132,10 @@ class TableInfo:
         return SourceType(column.base, modifier, column.dimensions)
 
     def may_have_created(self, transaction: int, partition: int) -> bool:
-        """It could then have truncated it in place. Its subtransactions' ids follow its own."""
+        """Whether a transaction may have created a partition, and so truncated it unlogged.
+
+        The ids of its subtransactions follow its own.
+        """
         return any(
             each.oid == partition and (each.creator - transaction) % 2**32 < _SUBTRANSACTION_REACH
             for each in self.members
@@ -165,7 +168,7 @@ class TableInfo:
             )
 
     def check_publishable(self) -> None:
-        """A new partition inherits a primary key, but no other replica identity."""
+        """Refuse a partitioned table with no primary key: new partitions inherit no identity."""
         if self.is_partitioned and not self.members[0].key_constraint:
             raise TailraceError(
                 f"{self.name} is partitioned and has no primary key. Once it is published, "
@@ -212,7 +215,7 @@ class TableInfo:
         )
 
     def unlogged_change(self, old: Basis, new: Basis) -> str | None:
-        """What may have changed rows behind the log's back, on the way to its `new` basis."""
+        """Describe any DDL between two bases that may have changed rows without logging them."""
         if old.publication != new.publication:
             return "its publication was altered"
         if old.money_scale != new.money_scale:

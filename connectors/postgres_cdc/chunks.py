@@ -27,9 +27,9 @@ class Stamps:
     lsns: Indices
     times_us: Indices
     transactions: Indices
-    """0 in a snapshot."""
+    """The transaction ids, which are 0 in a snapshot."""
     kinds: Indices
-    """Of their messages."""
+    """The pgoutput message types, which are 0 in a snapshot."""
 
     @classmethod
     def of_snapshot(cls, count: int, lsn: int, time_us: int) -> "Stamps":
@@ -62,7 +62,7 @@ class Chunks:
         self._fields = list(zip(table.own_names(schema.names), schema, strict=True))
         self._metadata = metadata
         self.names = list(dict.fromkeys([*table.key, *(name for name, _ in self._fields)]))
-        """The table's columns that it needs."""
+        """The names of the PostgreSQL columns that are read: the key's and the declared ones."""
         self._identity = table.key or sorted(self.names)
         for name, field in self._fields:
             if pa.types.is_list(field.type) and not table.type_of(name).dimensions:
@@ -84,7 +84,7 @@ class Chunks:
         return self._chunk(texts, stamps, edits)
 
     def nothing(self, generation: int) -> Chunk:
-        """For a poll that gives no rows, though more are waiting."""
+        """An empty chunk, for a poll that gives no rows although more are waiting."""
         texts = dict.fromkeys(self.names, pa.nulls(0, pa.string()))
         return self.of_rows(texts, Stamps.of_snapshot(0, 0, 0), generation)
 
@@ -115,7 +115,7 @@ class Chunks:
         return self._chunk(texts, stamps, edits)
 
     def _ids(self, texts: Texts, count: int) -> pa.Array:
-        """No text holds a zero byte, or 0xFF."""
+        """Each row's binary id. No text holds 0x00 or 0xFF, so those mark separators and NULL."""
         parts = [texts[name].view(pa.binary()).fill_null(b"\xff") for name in self._identity]
         if len(parts) == 1 and self._table.key:
             return parts[0]

@@ -21,7 +21,7 @@ ORDER BY 1 DESC LIMIT 1
 
 
 def is_past_the_log(position: Position, replication: Replication) -> bool:
-    """Whether it lies beyond the log's end, or beyond where the server left its timeline."""
+    """Whether a position is past the log's end, or past where the server left its timeline."""
     identity = replication.identify()
     if position.timeline in (None, identity.timeline):
         return position.place > Place(identity.end_lsn)
@@ -31,7 +31,7 @@ def is_past_the_log(position: Position, replication: Replication) -> bool:
 def has_other_commits(
     position: Position, subscription: Subscription, connection: Connection
 ) -> bool:
-    """Whether the slot leads up to the position by another last commit than the one read.
+    """Whether the slot's last commit before the position differs from the one that was read.
 
     A restored disk keeps its timeline, and its log may have grown past the position since.
     """

@@ -1,4 +1,4 @@
-"""Reads a table's changes from the replication stream, and tracks how far in place and time."""
+"""Reads a table's changes from the replication stream, and tracks the LSN and time reached."""
 
 import time
 
@@ -21,7 +21,7 @@ class Log:
     """A cursor over the replication stream, which skips the changes that were read before."""
 
     def __init__(self, replication: Replication, position: Position, end_lsn: int) -> None:
-        """It moves the position's place. `end_lsn` is where the server's log ended just now."""
+        """Reading advances `position` in place. `end_lsn` is the current end of the log."""
         self._end_lsn = end_lsn
         self._replication = replication
         self._position = position
@@ -35,16 +35,16 @@ class Log:
 
     @property
     def holds_messages(self) -> bool:
-        """Whether some have been received that `next` has yet to give."""
+        """Whether messages have been received that `next` has yet to return."""
         return self._next < self._count
 
     @property
     def _is_behind(self) -> bool:
-        """A server is silent also while it works through its log."""
+        """Whether the log's known end is still ahead. A server is silent while it decodes, too."""
         return self._position.place.lsn < self._end_lsn
 
     def next(self, count: int) -> Relation | Indices:
-        """A table's columns, or the numbers in `messages` of changes. A truncation comes alone."""
+        """The next Relation, or the numbers in `messages` of changes. A truncate comes alone."""
         if not self.holds_messages and not self._receive(count):
             return np.empty(0, np.int64)
         start, messages = self._next, self.messages
@@ -92,7 +92,7 @@ SELECT (extract(epoch FROM CASE WHEN pg_is_in_recovery() THEN pg_last_xact_repla
 
 
 class LogClock:
-    """Notes where the server's log ends at some time, and gives that time once it is reached."""
+    """The source of watermarks: it notes the log's end at a time, and gives that time once read."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

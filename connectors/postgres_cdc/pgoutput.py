@@ -24,11 +24,11 @@ class Transaction(NamedTuple):
     """The transaction that the messages being read belong to."""
 
     lsn: int = 0
-    """Of its commit."""
+    """The LSN of the transaction's commit."""
     time_us: int = 0
     id: int = 0
     changes: int = 0
-    """How many it has made to the table so far."""
+    """How many changes the transaction has made to the table so far."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Relation:
 
 
 class Cells(NamedTuple):
-    """Where one column's values are, in some messages."""
+    """The byte ranges of one column's values in a batch of messages."""
 
     tags: Indices
     starts: Indices
@@ -51,11 +51,11 @@ class Cells(NamedTuple):
 
     @property
     def are_unchanged(self) -> Mask:
-        """PostgreSQL leaves out a value that it stores apart (TOAST), unless that has changed."""
+        """Which values were left out because they are unchanged and stored apart (TOAST)."""
         return np.asarray(self.tags == _UNCHANGED)
 
     def replacing(self, wanted: Mask | bool, others: "Cells") -> "Cells":
-        """With the others' values where they are wanted, and there are any."""
+        """These cells, with the values of `others` where they are wanted and present."""
         chosen = wanted & (others.tags == _TEXT)
         return Cells(*(np.where(chosen, *pair) for pair in zip(others, self, strict=True)))
 
@@ -98,7 +98,7 @@ class Messages:
         return Transaction(*(int(each[-1]) for each in fields))
 
     def changes_after(self, place: Place) -> Mask:
-        """A transaction that a checkpoint fell inside is sent again from its start."""
+        """Which messages are changes after `place`. A half-read transaction is sent again whole."""
         is_further = (self.lsns == place.lsn) & (self._ordinals > place.changes)
         return np.asarray(self.is_change & ((self.lsns > place.lsn) | is_further))
 

@@ -13,7 +13,7 @@ class Place(NamedTuple):
 
     lsn: int = 0
     changes: int = 0
-    """How many changes have been read of the one that commits at `lsn`."""
+    """How many changes have been read of the transaction that commits at `lsn`."""
 
 
 class Commit(NamedTuple):
@@ -21,7 +21,7 @@ class Commit(NamedTuple):
 
     lsn: int = 0
     time_us: int | None = None
-    """None stands for whatever a snapshot saw."""
+    """The commit's time. None stands for the last commit that a snapshot saw."""
 
 
 class Definition(NamedTuple):
@@ -30,9 +30,9 @@ class Definition(NamedTuple):
     number: int
     type: int
     version: int
-    """The transaction that last altered it."""
+    """The id of the transaction that last altered the column."""
     labels: tuple[str, ...]
-    """Of an enum."""
+    """The labels, if the column is an enum."""
 
 
 class Basis(BaseModel):
@@ -42,12 +42,12 @@ class Basis(BaseModel):
 
     key: tuple[str, ...]
     key_constraint: int | None
-    """While a primary key was away, rows may have shared its values."""
+    """The primary key's OID. While a key was dropped, rows may have shared its values."""
     columns: dict[str, Definition]
     files: dict[int, int]
     """For the table and each partition, the file that holds its rows."""
     publication: str
-    """Changes when the publication does."""
+    """A version of the publication, which changes whenever it is altered."""
     money_scale: int = CENTS_SCALE
 
 
@@ -65,16 +65,18 @@ class Position(BaseModel):
     place: Place = Place()
     last_commit: Commit = Commit()
     basis: Basis | None = None
-    """None while the table has yet to be copied in full."""
+    """The catalog facts behind the rows that were read. None until a snapshot is complete."""
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()
 
 
 def lsn_text(lsn: int) -> str:
+    """An LSN as PostgreSQL writes it, such as '16/B374D848'."""
     return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
 def lsn_of(text: str) -> int:
+    """Parse an LSN such as '16/B374D848'."""
     high, low = text.split("/")
     return int(high, 16) << 32 | int(low, 16)

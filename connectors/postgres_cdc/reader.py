@@ -154,7 +154,7 @@ class TableReader(Reader):
         self._closing.callback(self._connection.close)
 
     def _read_catalog(self) -> Basis:
-        """Read the catalog."""
+        """Describe the table again, and schedule the next look at the catalog."""
         started = time.monotonic()
         self._table = self._subscription.table(self._connection)
         if self._table.oid != self._position.relation:
@@ -283,11 +283,17 @@ class TableReader(Reader):
         return replace(chunk, caught_up=log.is_caught_up)
 
     def _may_have_failed_before(self, chunk: Chunk) -> bool:
-        """Mending a row leaves its bad value in the log. Only a new snapshot gets past that."""
+        """Whether the chunk has a bad value that may have failed an earlier attempt.
+
+        Fixing the row leaves the bad value in the log, so only a new snapshot gets past it.
+        """
         return bool(not self._has_copied and self._validate and self._validate(chunk))
 
     def _handle_relation(self, relation: Relation) -> None:
-        """One comes before a table's first change, and after any DDL. A partition's follows it."""
+        """Check a Relation message, which precedes a table's first change and follows any DDL.
+
+        A partition's message comes right after its table's.
+        """
         is_ours = relation.oid == self._position.relation
         is_partition = self._awaits_partition and not is_ours
         self._awaits_partition = is_ours and self._table.is_partitioned

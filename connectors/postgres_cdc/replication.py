@@ -48,7 +48,7 @@ class Replication:
         self._is_streaming = False
         self.temporary_slot = f"tailrace_snapshot_{secrets.token_hex(8)}"
         self.read_lsn = 0
-        """For the reader to set. It confirms nothing, but lets a server shut down."""
+        """How far the reader has read. Reporting it confirms nothing, but lets a server stop."""
 
     def identify(self) -> Identity:
         (found,) = self._connection.execute("IDENTIFY_SYSTEM")
@@ -104,7 +104,7 @@ class Replication:
         has_input(self._connection, _WAIT_MS)
 
     def confirm(self, lsn: int) -> None:
-        """Any thread may. An `lsn` of 0 says only that the reader is alive."""
+        """Tell the server that it may drop the log before `lsn`. 0 is a heartbeat. Thread-safe."""
         now_us = time.time_ns() // 1000 - EPOCH_US
         status = struct.pack(">cQQQq?", b"r", self.read_lsn, lsn, lsn, now_us, False)
         # The next poll reports a broken connection.
@@ -120,6 +120,6 @@ class Replication:
             self._connection.close()
 
     def _keep_alive(self, pause: float) -> None:
-        """There are no polls during a rest, or under back-pressure."""
+        """Send heartbeats, since there are no polls during a linger or under backpressure."""
         while not self._closed.wait(pause):
             self.confirm(0)

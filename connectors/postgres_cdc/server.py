@@ -44,9 +44,7 @@ _BATCH_BYTES = 8 << 20
 
 
 class Server:
-    """Opens connections to one PostgreSQL server, with the settings that fix how values are
-    written.
-    """
+    """Opens connections to one PostgreSQL server, with settings that fix the text of values."""
 
     def __init__(self, options: PostgresCdcOptions) -> None:
         given = parameters_of(options)
@@ -92,12 +90,12 @@ def _reason(error: psycopg.Error) -> str:
 
 
 def start_copy(connection: Connection, command: str) -> None:
-    """psycopg's own COPY neither polls nor replicates, so this and `receive` call libpq."""
+    """Start a COPY through libpq, since psycopg's own can neither poll nor replicate."""
     _checked(connection.pgconn.exec_(command.encode()))
 
 
 def receive(connection: Connection, count: int) -> tuple[list[memoryview], NoRows | None]:
-    """Up to `count` of the messages that have come, and why there are no more, if there are not."""
+    """Up to `count` received messages, and CAUGHT_UP or ENDED if there are no more."""
     pgconn, size = connection.pgconn, 0
     messages: list[memoryview] = []
     while len(messages) < count and size < _BATCH_BYTES:
@@ -117,6 +115,7 @@ def receive(connection: Connection, count: int) -> tuple[list[memoryview], NoRow
 
 
 def has_input(connection: Connection, within_ms: int = 0) -> bool:
+    """Whether the connection's socket becomes readable within that time."""
     waiter = select.poll()
     waiter.register(connection.pgconn.socket, select.POLLIN)
     return bool(waiter.poll(within_ms))
@@ -130,4 +129,5 @@ def _checked(result: pq.abc.PGresult) -> int:
 
 
 def quoted(*names: str) -> str:
+    """A quoted SQL identifier, with dots between its parts."""
     return psycopg.sql.Identifier(*names).as_string()

@@ -20,7 +20,7 @@ _PATIENCE_MS = 20
 
 
 def query_of(table: TableInfo, names: Sequence[str]) -> str:
-    """A constant comes first, so that no row is an empty line."""
+    """The snapshot's SELECT. A constant comes first, so that no row is an empty CSV line."""
     return f"SELECT {', '.join(['1', *map(quoted, names)])} FROM {table.name}"
 
 

@@ -100,7 +100,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             return [Split("table", self._set_up().to_bytes())]
 
     def _set_up(self) -> Position:
-        """Nothing is created until all has been checked."""
+        """Check the server and the table, and only then create the publication and the slot."""
         from tailrace.connectors.postgres_cdc.chunks import Chunks
         from tailrace.connectors.postgres_cdc.replication import Replication
         from tailrace.connectors.postgres_cdc.snapshot import query_of
@@ -114,9 +114,8 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             names = Chunks(table, self.table.schema, ()).names
             connection.execute(f"{query_of(table, names)} LIMIT 0")
             if subscription.keeps_slot:
-                subscription.drop_slot(
-                    connection
-                )  # First, so that one in use keeps its publication.
+                # The slot goes first, so that one which is in use keeps its publication.
+                subscription.drop_slot(connection)
                 subscription.publish(connection, table)
                 try:
                     subscription.check_publication(connection, table, names)

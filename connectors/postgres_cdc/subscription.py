@@ -99,7 +99,7 @@ class Subscription:
             )
 
     def find_unbounded_log(self, connection: Connection) -> bool:
-        """Whether this call is the one to learn that the slot can hold any amount of the log."""
+        """Check whether the slot's log is unbounded. True only if that was not known before."""
         was_known = self._is_log_unbounded
         [(self._is_log_unbounded,)] = connection.execute(_KEEPS_LOG_WITHOUT_BOUND)
         return self._is_log_unbounded and not was_known
@@ -123,7 +123,7 @@ class Subscription:
             raise
 
     def publish_for_session(self, connection: Connection, table: TableInfo) -> None:
-        """If its reader is killed, `drop_abandoned_publications` removes it."""
+        """Create a bare SELECT's publication, with a lock that shows its reader to be alive."""
         connection.execute(_HOLD, [self.publication])
         self.publish(connection, table)
 
@@ -162,7 +162,7 @@ class Subscription:
         raise self.publication_gone()
 
     def publication_gone(self) -> RetryableError:
-        """A recovery makes it again."""
+        """The error for a dropped publication. It is retryable, as a recovery creates it again."""
         return RetryableError(
             f"The publication {self.publication} was dropped from {self.server.name}."
         )
@@ -195,7 +195,7 @@ class Subscription:
         return None
 
     def create_slot(self, connection: Connection) -> None:
-        """Nobody can read an invalidated slot, so even one that the user named is replaced."""
+        """Create the slot. An invalidated one is useless, so it is replaced even if user-named."""
         drop_if_lost = f"{_DROP_SLOT} AND wal_status = 'lost'"
         self.once_slot_is_free(lambda: connection.execute(drop_if_lost, [self.slot]))
         # Only a primary's slot can be copied to its standbys.
@@ -223,14 +223,14 @@ class Subscription:
             self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
 
     def slot_lsn(self, connection: Connection) -> int:
-        """Where the changes that it can still send begin."""
+        """The LSN from which the slot can still send changes."""
         slot = connection.execute(_SLOT, [self.slot]).fetchone()
         if not (slot and slot.lsn):
             raise RetryableError(f"The slot {self.slot} is gone from {self.server.name}.")
         return lsn_of(slot.lsn)
 
     def advance_slot(self, lsn: int) -> None:
-        """If this fails, the slot only holds more of the log until the next start."""
+        """Try to advance the slot. A failure only keeps more of the log until the next start."""
         with contextlib.suppress(psycopg.Error, TailraceError), self.server.connect() as connection:
             arguments = {"slot": self.slot, "lsn": lsn_text(lsn)}
             self.once_slot_is_free(lambda: connection.execute(_ADVANCE, arguments))

@@ -33,9 +33,9 @@ class SourceType(NamedTuple):
     """A column's type in PostgreSQL."""
 
     name: str
-    """Of the type behind any domains and arrays."""
+    """The name of the type behind any domains and arrays."""
     modifier: int = -1
-    """For `money`, its scale."""
+    """The type's modifier (typmod), or for `money` its scale."""
     dimensions: int = 0
 
     @property
@@ -52,11 +52,13 @@ class SourceType(NamedTuple):
 
 
 def is_readable(target: pa.DataType) -> bool:
+    """Whether a column may be declared with this type: a scalar, or lists of one."""
     is_list = pa.types.is_list(target)
     return is_readable(target.value_type) if is_list else not pa.types.is_nested(target)
 
 
 def read_values(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
+    """Parse a column's text as its declared type, with an error for each value that fails."""
     target = field.type
     if text.null_count == len(text):
         return Column(pa.nulls(len(text), target))
@@ -94,7 +96,7 @@ def _read_others(text: pa.Array, source: SourceType, field: pa.Field) -> Column:
 
 
 def _amounts(dollars: pa.Array, scale: int) -> pa.Array:
-    """`money` is a count of the currency's smallest unit, which is sent as if it were cents."""
+    """Turn `money`, which is sent as if its smallest unit were cents, into decimal text."""
     units = pc.replace_substring_regex(dollars, "[,.]", "")
     padded = pc.replace_substring(units, "$", "0" * scale)
     number = r"\1\2.\3" if scale else r"\1\2"

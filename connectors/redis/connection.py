@@ -52,7 +52,7 @@ class Connection:
         )
 
     def run(self, work: Callable[[Any], T]) -> T:
-        """`work` takes the client, and must be safe to repeat."""
+        """Call `work` with the client, and retry it in an outage. It must be safe to repeat."""
         return RETRY.call(lambda: self.run_once(work))
 
     def close(self) -> None:

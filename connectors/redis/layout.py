@@ -1,4 +1,4 @@
-"""Where a table's rows are in Redis. The sink and the lookup agree by sharing it."""
+"""How a table's rows map to Redis keys, which the sink and the lookup share."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ class Layout:
             self._check(options, table)
 
     def keys(self, rows: pa.RecordBatch) -> pa.Array:
-        """NULL where a column of the key is."""
+        """Each row's Redis key, or NULL if one of its key columns is NULL."""
         parts = [as_text(rows[name]) for name in self._key_columns]
         if not parts:
             return pa.repeat(self._prefix, len(rows))

@@ -1,4 +1,4 @@
-"""Writes rows once their checkpoint is complete, so that no lost attempt leaves a key behind."""
+"""The Redis sink. It writes after the checkpoint, so a failed attempt leaves no key behind."""
 
 import contextlib
 import json
@@ -121,7 +121,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
         return int(latest) > attempt or int(applied or 0) >= parcel.number
 
     def earlier_output(self, scope: Scope) -> str | None:
-        """Only a list gains rows when they are written again."""
+        """Name the lists that earlier lineages wrote. Other targets are simply overwritten."""
         if scope.attempt <= 1:
             return None
         own = f"{_MARKERS}{scope.owner}-{scope.lineage}".encode()
@@ -208,11 +208,11 @@ def _probe(client: Any) -> None:
 
 
 def _markers_of(client: Any, owner: str) -> list[bytes]:
-    """The hash of each of a pipeline's lineages."""
+    """The keys of a pipeline's marker hashes, one for each lineage."""
     return list(client.scan_iter(f"{_MARKERS}{owner}-*", _KEYS_IN_A_SCAN))
 
 
 def _marker_of(writer: str) -> tuple[str, int, str]:
-    """The hash of its lineage's markers, its attempt, and its field."""
+    """A writer's marker: the key of its hash, the writer's attempt, and its field."""
     owner, lineage, attempt, field = writer.split("-", 3)
     return f"{_MARKERS}{owner}-{lineage}", int(attempt), field

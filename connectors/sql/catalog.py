@@ -15,11 +15,12 @@ from tailrace.connectors.formats.values import fold, locate
 MARKER_TABLE = "tailrace_commits"
 
 CREATED_COMMENT = "Created by Tailrace"
-"""In the comment of a table that a sink made, and may therefore add columns to."""
+"""The table comment that marks a table as created by a sink, which may then add columns."""
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 
 
 def quote(name: str) -> str:
+    """A name as a quoted SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -69,9 +70,9 @@ class Family(enum.Enum):
     PARSED = enum.auto()
     """A type that only the database can read from text, such as uuid or an enum."""
     NUMBER = enum.auto()
-    """SQLite's: a 64-bit integer or a float."""
+    """SQLite's numeric type: a 64-bit integer or a float."""
     NUMBER_IF_POSSIBLE = enum.auto()
-    """SQLite's: anything, but text that looks like a number is turned into one."""
+    """SQLite's type that takes anything, but turns text that looks like a number into one."""
     ANY = enum.auto()
 
 
@@ -118,7 +119,7 @@ class Relation:
     name: TableName
     columns: Sequence[Column]
     unique_keys: Sequence[Sequence[str]]
-    """Those that an upsert can name, the primary key first."""
+    """The unique keys that an upsert can name, the primary key first."""
     is_plain: bool = True
     """False if rules, policies or a view's definition stand between a statement and the rows."""
     has_child_tables: bool = False
@@ -139,11 +140,11 @@ class Constraints:
     """How a table's rows depend on each other and on other tables, by the names of its columns."""
 
     unique: Set[str]
-    """What its unique indexes and exclusion constraints read."""
+    """The columns that the table's unique indexes and exclusion constraints read."""
     referring: Set[str]
     """The columns of its foreign keys."""
     referenced: Set[str]
-    """What any table's foreign keys point at."""
+    """The columns that any table's foreign keys point at."""
     refers_to_itself: bool
     deletes_quietly: bool = False
     """Whether deleting a row and inserting it again sets off no trigger, rule or cascade."""
@@ -158,4 +159,5 @@ class Binding:
 
 
 def bind(schema: pa.Schema, relation: Relation) -> list[Binding]:
+    """Pair each declared column with the database's column, or raise if there is none."""
     return [Binding(field, relation.column(field.name)) for field in schema]

@@ -53,7 +53,7 @@ class Change:
     deletes: bool = False
 
     def non_key_bindings(self, names: Set[str]) -> list[Binding]:
-        """Those of the named columns that an upsert changes."""
+        """The bindings of the named columns, without those of the key."""
         return [b for b in self.bindings if b.column.name in names and b.column not in self.key]
 
     @property
@@ -80,15 +80,15 @@ class Loader(ABC):
 
     @abstractmethod
     def load(self, rows: pa.RecordBatch) -> None:
-        """All the rows, or an error that spoils the transaction."""
+        """Write all the rows, or raise an error that aborts the transaction."""
 
     @abstractmethod
     def load_each(self, rows: pa.RecordBatch) -> dict[int, Refusal]:
-        """All the rows that the database takes. Gives the others' numbers, each with a reason."""
+        """Write the rows that the database takes. Return the others' numbers, with reasons."""
 
     @abstractmethod
     def ways_to_vacate(self, constraints: Constraints) -> list[Vacate]:
-        """For upserts that want each other's unique values, best first. Any of them may fail."""
+        """Ways to free the unique values that upserts swap, best first. Any of them may fail."""
 
 
 class Database(ABC):
@@ -98,9 +98,9 @@ class Database(ABC):
     """
 
     address: str
-    """For messages, so without any secret."""
+    """The database's name for messages. It holds no secret."""
     is_first_start = False
-    """If so, fail at once when the server has never answered: the address is probably wrong."""
+    """Whether to fail at once if the server has never answered: the address is probably wrong."""
 
     def __init__(self) -> None:
         self._connection: sa.Connection | None = None
@@ -118,7 +118,7 @@ class Database(ABC):
 
     @property
     def exists(self) -> bool:
-        """False if connecting to write would create it."""
+        """Whether the database exists. If not, connecting to write would create it."""
         return True
 
     def for_dry_run(self) -> Self:
@@ -128,7 +128,7 @@ class Database(ABC):
     def run(
         self, purpose: str, work: Callable[[], T], *, writes: bool = False, commits: bool = True
     ) -> T:
-        """In a transaction, which is repeated for a while after a deadlock or a lost connection."""
+        """Run `work` in a transaction, and retry it after a deadlock or a lost connection."""
 
         def once() -> T:
             with self.transaction(purpose, writes=writes, commits=commits):
@@ -140,7 +140,7 @@ class Database(ABC):
     def transaction(
         self, purpose: str, *, writes: bool = False, commits: bool = True
     ) -> Iterator[None]:
-        """One that does not write sees a single moment."""
+        """A transaction whose errors name the database. A read-only one sees one snapshot."""
         try:
             if self._connection is None:
                 self._connection = self._connect(writes)
@@ -182,7 +182,7 @@ class Database(ABC):
         return cause if isinstance(cause, self._engine.dialect.loaded_dbapi.Error) else None
 
     def close(self) -> None:
-        """Drop the connection, and so any open transaction, without a word to the server."""
+        """Drop the connection, and with it any open transaction, without waiting for the server."""
         if self._connection is not None:
             connection, self._connection = self._connection, None
             connection.invalidate()
@@ -221,7 +221,7 @@ class Database(ABC):
 
     @abstractmethod
     def create_table(self, name: TableName, definitions: str) -> None:
-        """Create a table that `made_by_us` will know."""
+        """Create a table, marked so that `made_by_us` recognises it."""
 
     @abstractmethod
     def made_by_us(self, relation: Relation) -> bool: ...
@@ -231,7 +231,7 @@ class Database(ABC):
 
     @abstractmethod
     def type_for(self, kind: pa.DataType) -> str:
-        """For a new column that must hold every value of this type."""
+        """The SQL type of a new column that must hold every value of this Arrow type."""
 
     @abstractmethod
     def loader(self, change: Change) -> Loader: ...
@@ -244,7 +244,7 @@ class Database(ABC):
 
     @abstractmethod
     def placeholder(self, number: int) -> str:
-        """For a statement's parameters, which come in order from 1."""
+        """The placeholder of a statement's parameter. Parameters come in order, from 1."""
 
     @abstractmethod
     def selected(self, column: Column, kind: pa.DataType) -> str:
@@ -255,11 +255,11 @@ class Database(ABC):
 
     @abstractmethod
     def select_key(self, sql: str, parameters: Row) -> Row | None:
-        """One row, whose values are equal to the stored ones when they come back as parameters."""
+        """Select one key, in a form that equals the stored key when sent back as parameters."""
 
     @abstractmethod
     def stream(self, sql: str, page_rows: Callable[[], int]) -> Generator[list[Row], None, None]:
-        """As `select`, a page at a time."""
+        """Run a query, and yield its rows a page at a time."""
 
     @abstractmethod
     def matching(self, key: Sequence[Binding], keys: pa.RecordBatch) -> tuple[str, Row]:

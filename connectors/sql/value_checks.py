@@ -21,7 +21,7 @@ _ROUNDED_KEY = "would be rounded to another key"
 
 
 def accepts(target: ColumnType, kind: pa.DataType) -> bool:
-    """Text goes only where it is kept as it is, or has no better type."""
+    """Whether a column takes this Arrow type. Text goes only where no better type would fit."""
     types = pa.types
     match target.family:
         case Family.BOOLEAN:
@@ -48,7 +48,7 @@ def accepts(target: ColumnType, kind: pa.DataType) -> bool:
 
 
 def _item_of(array: ColumnType, kind: pa.DataType) -> ColumnType:
-    """An array's type is the same for any number of dimensions."""
+    """The type of an array's items. PostgreSQL has one array type for any number of dimensions."""
     assert array.item is not None
     has_more = pa.types.is_list(kind.value_type) and array.item.family is not Family.JSON
     return array if has_more else array.item
@@ -81,17 +81,18 @@ class ValueChecks:
 
 
 def is_beyond_sqlite(kind: pa.DataType) -> bool:
-    """Whether some of its values are neither a 64-bit integer nor a float."""
+    """Whether some values of this type are neither a 64-bit integer nor a float."""
     is_long = pa.types.is_decimal(kind) and kind.precision > _EXACT_DIGITS[64]
     return bool(is_long or kind == pa.uint64())
 
 
 def is_whole(value: str) -> str:
+    """A DuckDB condition that holds if a decimal has no fraction."""
     return rf"NOT regexp_matches({value}::VARCHAR, '\.\d*[1-9]')"
 
 
 def survives_as_float(value: str, kind: pa.DataType, bits: int = 64) -> str:
-    """Whether the nearest float, written as briefly as can be, is this number again."""
+    """A DuckDB condition that holds if a number survives a round trip through a float."""
     nearest = f"TRY_CAST({value}::VARCHAR AS {'DOUBLE' if bits == 64 else 'FLOAT'})"
     return f"TRY_CAST({nearest}::VARCHAR AS {type_name(kind)}) IS NOT DISTINCT FROM {value}"
 

@@ -33,16 +33,17 @@ def parse_url(text: str, option: str, ports: Mapping[str, int]) -> SplitResult:
 
 
 def is_known_yet(text: str) -> bool:
-    """Whether an option has no ${env:...} left, as it may where a script is only compiled."""
+    """Whether an option's value is known. A `${env:...}` stays where a script is only compiled."""
     return "${env:" not in text
 
 
 def host_and_port(url: SplitResult) -> str:
+    """A URL's host and port for messages, without its credentials."""
     return url.netloc.rpartition("@")[2]
 
 
 def connection_error(server: str, cause: BaseException | str) -> TailraceError:
-    """An outage, unless the TLS handshake was refused, which a retry cannot mend."""
+    """The error for a failed connection: an outage, unless the TLS handshake was refused."""
     if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
         return TailraceError(f"Cannot set up TLS with {server}: {cause}")
     return OutageError(f"Cannot reach {server}: {str(cause).rstrip('.') or 'no answer'}.")

@@ -15,7 +15,7 @@ STAGED = re.compile(rf"\.{_SCOPE}(?:\.\w+)?\.staged")
 def published_name(
     scope: Scope, checkpoint: int, writer: int, extension: str, file_number: int | None = None
 ) -> str:
-    """One owner's names in a folder sort in the order of their commits.
+    """The name of a committed part file. One owner's names sort in the order of their commits.
 
     `file_number` is for a writer that may have several files in one checkpoint.
     """
@@ -24,12 +24,12 @@ def published_name(
 
 
 def staged_name(scope: Scope, file_number: int, writer: int) -> str:
-    """Hidden, and without the format's extension. Its checkpoint is not known yet."""
+    """The hidden name of a staged file. It has no format extension, and no checkpoint yet."""
     return f".{_stem(scope, file_number, writer)}.staged"
 
 
 def piece_name(staged: str, label: int | str) -> str:
-    """Of another staged file that belongs with this one, which is itself piece 0."""
+    """The name of a further piece of a staged file. The file itself is piece 0."""
     return f"{staged.removesuffix('.staged')}.{label}.staged" if label else staged
 
 

@@ -55,7 +55,7 @@ class SegmentLog(ABC):
 
     @abstractmethod
     def segments(self) -> list[Segment]:
-        """All that are stored, in order."""
+        """All the stored segments, in order."""
 
     @abstractmethod
     def _name_of(self, segment: Segment) -> str: ...

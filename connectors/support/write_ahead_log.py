@@ -61,7 +61,7 @@ class Events(NamedTuple):
     times_us: Indices
     """When each was received."""
     rows: pa.RecordBatch | None
-    """One for each message, if those given to `append` are all still in memory."""
+    """A decoded row for each message, if those given to `append` are all still in memory."""
 
 
 class WriteAheadLog(SegmentLog):
@@ -114,7 +114,10 @@ class WriteAheadLog(SegmentLog):
         self._received_us = max([position.received_us, *(each.received_us for each in found)])
 
     def _adopt(self, listed: list[Segment]) -> list[Segment]:
-        """Drop the segments that a writer's successor never saw: it was sent their events again."""
+        """Record the earlier writers' segments that count, and delete those stored too late.
+
+        A segment that its writer's successor never saw was not acknowledged, so it was sent again.
+        """
         adopters, too_late = _whole_files(self._adopted), set()
         if adopters:
             seen = set((self._adopted.read(adopters[-1]) or b"").decode().split())

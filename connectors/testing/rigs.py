@@ -83,4 +83,5 @@ class SourceRig(_Rig):
 
 
 def numbered_row(number: int) -> Row:
+    """The test row with this id. The texts include NULL, quotes, line breaks and emoji."""
     return {"id": number, "text": _TEXTS[number % len(_TEXTS)]}

@@ -13,6 +13,7 @@ from tailrace.dataflow.errors import RetryableError, TailraceError
 
 
 def shows_rows_when_promised(rig: SinkRig) -> None:
+    """Check that rows appear by their commit, and for exactly once not before their checkpoint."""
     with SinkDriver(rig) as pipeline:
         pipeline.start()
         pipeline.checkpoint()
@@ -27,6 +28,7 @@ def shows_rows_when_promised(rig: SinkRig) -> None:
 
 
 def survives_crashes_before_the_commit_point(rig: SinkRig) -> None:
+    """Check recovery from crashes before a checkpoint is complete, with and without tickets."""
     with SinkDriver(rig) as pipeline:
         pipeline.start()
         pipeline.write(6)
@@ -43,6 +45,7 @@ def survives_crashes_before_the_commit_point(rig: SinkRig) -> None:
 
 
 def survives_crashes_around_commits_while_rescaling(rig: SinkRig) -> None:
+    """Check recovery at a new parallelism after none, one or all of the tickets were committed."""
     with SinkDriver(rig) as pipeline:
         for parallelism, committed in ((2, 0), (3, 1), (1, 99)):
             pipeline.start(parallelism)
@@ -57,6 +60,7 @@ def survives_crashes_around_commits_while_rescaling(rig: SinkRig) -> None:
 
 
 def commits_once_however_often_asked(rig: SinkRig) -> None:
+    """Check that concurrent and repeated commits of the same tickets are harmless."""
     with SinkDriver(rig) as pipeline, ThreadPoolExecutor() as threads:
         pipeline.start()
         pipeline.write(10)
@@ -75,6 +79,7 @@ def commits_once_however_often_asked(rig: SinkRig) -> None:
 
 
 def ignores_a_process_that_wakes_late(rig: SinkRig) -> None:
+    """Check that the writers and the committer of a replaced attempt do no harm."""
     with SinkDriver(rig) as pipeline:
         pipeline.start()
         frozen = pipeline.new_sink()
@@ -95,6 +100,7 @@ def ignores_a_process_that_wakes_late(rig: SinkRig) -> None:
 
 
 def never_passes_over_a_lost_ticket(rig: SinkRig) -> None:
+    """Check that committing a discarded ticket either raises or publishes its rows."""
     with SinkDriver(rig) as pipeline:
         pipeline.start(1)
         pipeline.write(5)
@@ -113,6 +119,7 @@ def never_passes_over_a_lost_ticket(rig: SinkRig) -> None:
 
 
 def starts_over_with_low_numbers(rig: SinkRig) -> None:
+    """Check that no row is skipped when attempt and checkpoint numbers start again from 1."""
     with SinkDriver(rig) as pipeline:
         for _ in range(2):
             pipeline.start(1)
@@ -126,6 +133,7 @@ def starts_over_with_low_numbers(rig: SinkRig) -> None:
 
 
 def shares_its_destination(rig: SinkRig) -> None:
+    """Check that a second pipeline in the same destination leaves the first one's rows alone."""
     with SinkDriver(rig) as one, SinkDriver(rig, first_id=10**6) as other:
         one.start(1)
         one.write(5)
@@ -140,6 +148,7 @@ def shares_its_destination(rig: SinkRig) -> None:
 
 
 def survives_a_random_schedule(rig: SinkRig, seed: int = 0, steps: int = 10) -> None:
+    """Check a seeded sequence of writes, checkpoints, aborts, crashes and rescales."""
     chance = random.Random(seed)
     with SinkDriver(rig) as pipeline:
         pipeline.start()

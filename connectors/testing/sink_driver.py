@@ -31,7 +31,7 @@ class Checkpoint:
 
 
 class SinkDriver:
-    """Plays a pipeline that writes to a sink. Its output depends only on how much it has read.
+    """Simulates a pipeline that writes to a sink. Its output depends only on how much it read.
 
     A crash abandons the writers without closing them.
     """
@@ -81,7 +81,7 @@ class SinkDriver:
         self._to_close += self.writers
 
     def forget_history(self) -> None:
-        """As if the state folder were deleted: the same owner, with numbers that start over."""
+        """Act as if the state folder were deleted: the same owner, with numbers that start over."""
         self.scope = Scope(self.scope.owner, secrets.token_hex(6), 0)
         self.latest, self._number = Checkpoint(self.latest.cursor, is_committed=True), 0
 
@@ -148,7 +148,7 @@ class SinkDriver:
         return [row for row in self.rig.read() if 0 <= row["id"] - self._first_id < 10**6]
 
     def expect_nothing_early(self) -> None:
-        """An exactly-once sink shows only what a complete checkpoint covers."""
+        """Assert that an exactly-once sink shows only what a complete checkpoint covers."""
         cursor = self.latest.cursor
         if self.rig.guarantee is not Guarantee.EXACTLY_ONCE:
             cursor = self._furthest
@@ -159,7 +159,7 @@ class SinkDriver:
             raise AssertionError(wrong)
 
     def expect_answer(self) -> None:
-        """The destination holds the latest checkpoint's answer."""
+        """Assert that the destination comes to hold the latest checkpoint's result."""
         answer, deadline = self.table_at(self.latest.cursor), time.monotonic() + self.rig.patience
         while wrong := difference(self.seen(), answer, answer, self.rig.guarantee):
             if time.monotonic() > deadline:

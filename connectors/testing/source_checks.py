@@ -34,6 +34,7 @@ def _add_rows(pipeline: SourceDriver, count: int) -> None:
 
 
 def reads_every_row(rig: SourceRig) -> None:
+    """Check that all rows are read, also those added while the pipeline runs."""
     with _started(rig) as pipeline:
         pipeline.expect_everything()
         _add_rows(pipeline, 5)
@@ -41,11 +42,13 @@ def reads_every_row(rig: SourceRig) -> None:
 
 
 def reads_only_the_columns_asked_for(rig: SourceRig) -> None:
+    """Check a read of only the primary key, or of no column at all."""
     with _started(rig, rig.primary_key) as pipeline:
         pipeline.expect_everything()
 
 
 def goes_on_after_a_reader_is_closed(rig: SourceRig) -> None:
+    """Check that a new reader goes on from the position of a closed one."""
     with _started(rig) as pipeline:
         for _ in range(3):
             if rig.guarantee is Guarantee.AT_MOST_ONCE:
@@ -57,6 +60,7 @@ def goes_on_after_a_reader_is_closed(rig: SourceRig) -> None:
 
 
 def survives_a_crash_before_any_checkpoint(rig: SourceRig) -> None:
+    """Check recovery from the splits' start positions."""
     with _started(rig) as pipeline:
         pipeline.read_some(5)
         pipeline.start()
@@ -65,6 +69,7 @@ def survives_a_crash_before_any_checkpoint(rig: SourceRig) -> None:
 
 
 def survives_crashes_while_rescaling(rig: SourceRig) -> None:
+    """Check recovery at a new parallelism, whether or not the checkpoint was acknowledged."""
     with _started(rig) as pipeline:
         for parallelism, acknowledge in ((3, True), (1, False), (2, True)):
             _add_rows(pipeline, 6)
@@ -77,6 +82,7 @@ def survives_crashes_while_rescaling(rig: SourceRig) -> None:
 
 
 def finds_what_came_while_it_was_stopped(rig: SourceRig) -> None:
+    """Check that rows added while the pipeline was down are read."""
     with _started(rig) as pipeline:
         pipeline.expect_everything()
         pipeline.checkpoint()
@@ -89,6 +95,7 @@ def finds_what_came_while_it_was_stopped(rig: SourceRig) -> None:
 
 
 def survives_a_random_schedule(rig: SourceRig, seed: int = 0, steps: int = 8) -> None:
+    """Check a seeded sequence of reads, checkpoints, crashes and rescales."""
     chance = random.Random(seed)
     with _started(rig) as pipeline:
         for _ in range(steps):

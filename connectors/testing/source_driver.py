@@ -25,7 +25,7 @@ _DISCOVERY_SECONDS = 0.1
 
 
 class SourceDriver:
-    """Plays a pipeline that copies a source. A crash takes the copy back to its checkpoint."""
+    """Simulates a pipeline that copies a source. A crash takes the copy back to its checkpoint."""
 
     def __init__(self, rig: SourceRig, columns: Sequence[str] | None = None) -> None:
         self.rig = rig
@@ -54,7 +54,7 @@ class SourceDriver:
 
     @property
     def rows(self) -> list[Row]:
-        """The table that the rows read leave."""
+        """The table that results from all the rows and changes read so far."""
         if self._read and self._enumerator.emits_edits:
             return edited_table(self._read)
         table: dict[object, Row] = {}

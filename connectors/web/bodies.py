@@ -18,7 +18,7 @@ class BadGzipError(Exception):
 
 
 async def read_up_to(parts: AsyncIterable[bytes], limit: int) -> bytes:
-    """Stops once it has more than `limit` bytes."""
+    """Read a body, but stop once it has more than `limit` bytes."""
     body = bytearray()
     async for part in parts:
         body += part

@@ -89,7 +89,7 @@ class Endpoint:
         return self._options.tls_context(self._table, default)
 
     def check_reachable(self) -> None:
-        """Raise unless the server takes a connection. It gets no request, which might act."""
+        """Raise unless the server takes a connection. Send no request: it may have effects."""
         tls, host = self.tls, self.url.raw_host.decode()
         has_proxy = urllib.request.getproxies().keys() & {self.url.scheme, "all"}
         if has_proxy and not urllib.request.proxy_bypass(host):
@@ -118,7 +118,7 @@ class Endpoint:
         *,
         keep_method: bool = False,
     ) -> AsyncIterator[httpx.Response]:
-        """A response whose body is unread. Headers never follow a redirect to another server."""
+        """Send a request, and yield its unread response. No redirect to another server is taken."""
         request = client.build_request(method, self.url, content=body, headers=headers)
         try:
             for _ in range(_MOST_REDIRECTS + 1):
@@ -144,7 +144,7 @@ class Endpoint:
         return TailraceError(f"{self.says(answered(status))} {advice}.")
 
     def outage_for(self, error: BaseException) -> OutageError:
-        """A client library's own words may quote the URL, so only the root cause's are used."""
+        """An outage for a client's error. Only its root cause is quoted, to hide the URL."""
         is_connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | OSError)
         if isinstance(error, httpx.TimeoutException | TimeoutError):
             return self.outage("did not answer in time", answered=not is_connecting)
@@ -165,15 +165,17 @@ class Endpoint:
 
 
 def answered(status: int) -> str:
+    """A status as messages give it, such as 'answered 404 Not Found'."""
     return f"answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
 
 
 def is_transient(status: int) -> bool:
+    """Whether a request that got this status may succeed if it is sent again."""
     return status in (408, 425, 429) or status >= 500
 
 
 def seconds_to_wait(retry_after: str) -> float:
-    """A Retry-After header is a number of seconds or a date."""
+    """Parse a Retry-After header, which is a number of seconds or a date, and cap the result."""
     seconds = 0.0
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         seconds = float(retry_after)
@@ -212,7 +214,7 @@ def _parse_url(text: str, scheme: str) -> httpx.URL:
 
 
 def _parse_headers(options: EndpointOptions) -> httpx.Headers:
-    """A message names no value, and no name that could be part of one."""
+    """Parse the header options. Errors quote no value, nor a name that could be part of one."""
     written = options.headers.get_secret_value().strip() if options.headers else ""
     listed = re.split(rf",\s*(?={_NAME} *:)", written) if written else []
     if not all(":" in each for each in listed):

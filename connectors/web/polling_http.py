@@ -46,7 +46,7 @@ class PollingOptions(FeedOptions):
 
 
 class PollingSource(FeedSource[PollingOptions]):
-    """Repeats a request. It goes on from the digest of the last response."""
+    """Repeats a request. Its resume token is the digest of the last response."""
 
     options_model = PollingOptions
 

@@ -31,7 +31,7 @@ class StreamSource(MessageSource[OptionsT]):
 
 
 def numbered(before: str, first: int, after: str = "") -> Callable[[Indices], pa.Array]:
-    """A chunk's positions, where its record 0 has the number `first`."""
+    """A function that names a chunk's records by number, where record 0 is number `first`."""
 
     def positions(records: Indices) -> pa.Array:
         numbers = pa.array(records + first).cast(pa.string())

@@ -53,7 +53,7 @@ class WebSocketSource(FeedSource[WebSocketOptions]):
 
         class ConnectDirectly(connect):
             def process_redirect(self, exc: Exception) -> Exception:
-                """Following it would hand the headers and subscriptions to another server."""
+                """Follow no redirect: it would hand our headers to another server."""
                 return exc
 
         endpoint, limit = self.endpoint, self.options.max_record_size

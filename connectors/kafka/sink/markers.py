@@ -1,4 +1,4 @@
-"""How many of a parcel's rows are in the topic, kept where a transaction can change it.
+"""The marker that counts a parcel's published rows, kept where a transaction can change it.
 
 That is the metadata of a consumer group's offset for partition 0. The group exists only while a
 parcel is being published, and each of a pipeline's writers has the same one in every attempt.
@@ -29,19 +29,22 @@ class Marker:
         self._may_delete = True
 
     def rows_sent(self, parcel: Parcel) -> int | None:
-        """None unless the marker is this parcel's."""
+        """How many of the parcel's rows are published, or None if the marker is another's."""
         found = self._cluster.committed(self._client(self.group), self.group, [0])
         name, _, rows = "".join(each.metadata or "" for each in found).partition(" ")
         return int(rows) if name == parcel.id else None
 
     def last_parcel(self) -> int | None:
-        """For a writer with a group of its own: 0 for any other, and None if the group is gone."""
+        """The last parcel that a writer of release 0.1.0 published, or None if its group is gone.
+
+        It is 0 for a writer of any later release.
+        """
         if self._first_group is None:
             return 0
         return self._cluster.group_offsets(self._first_group, [0]).get(0)
 
     def offsets(self, parcel: Parcel, sent: int, total: int) -> list[tuple[TopicPartition, Any]]:
-        """What a transaction commits once it has sent those rows, each with its group's handle."""
+        """The offsets that a transaction commits after `sent` rows, with their groups' handles."""
         topic = self._cluster.topic
         # Past all that the parcel can add to the partition, so that monitors see no lag.
         offset = self._cluster.latest([0], committed=False).get(0, 0) + total - sent + 1

@@ -24,7 +24,7 @@ class ParcelStatuses:
         return "begun" if (parcel, "begun") in found else None
 
     def add(self, parcel: Parcel, status: Status, topic: str, topic_id: str | None) -> None:
-        """Write a status file. One that says 'done' replaces those that it makes needless."""
+        """Write a status file. A 'done' status deletes the files that it supersedes."""
         self._folder.write(f"{parcel.id}.{status}", [json.dumps([topic, topic_id]).encode()])
         for other, own in self._listed() if status == "done" else ():
             if _is_after(parcel, other) or (other, own) == (parcel, "begun"):

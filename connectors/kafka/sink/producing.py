@@ -1,4 +1,4 @@
-"""Handing records to a producer, and the writer that does so without waiting for a checkpoint."""
+"""A wrapper of the Kafka producer, and the at-least-once writer that uses it directly."""
 
 from collections import deque
 from collections.abc import Callable
@@ -149,7 +149,7 @@ class DirectWriter(Writer):
         self._unconfirmed, self._unconfirmed_bytes = [], 0
 
     def _send_again(self, sent: pa.RecordBatch, refusal: RefusedError) -> None:
-        """Halve what was not written, until the record that the brokers refuse goes alone."""
+        """Resend the unwritten records in halves, until the refused record is found."""
         if len(sent) == 1:
             self._reject(sent, self._rules.learn(refusal.error, sent))
             return

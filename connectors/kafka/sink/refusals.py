@@ -26,14 +26,14 @@ class Refusals:
         self._count = 0
 
     def repeat(self) -> None:
-        """Reject what an earlier try noted. Where that fails, the records are judged anew."""
+        """Repeat an earlier try's rejections. If one fails, its records are checked again."""
         with contextlib.suppress(TailraceError):
             while note := self._folder.read(self._name(self._count)):
                 places, reasons = json.loads(note)
                 self._pass_on(np.array(places), pa.array(reasons))
 
     def allowed(self, start: int, end: int, rules: TopicRules) -> tuple[Indices, pa.RecordBatch]:
-        """The records to send of that range, with their places. The others are rejected."""
+        """Reject a range's records that break the rules. Return the rest, with their indices."""
         places, records = self._left(start, end)
         if (errors := rules.errors(records)) is None:
             return places, records
@@ -45,7 +45,7 @@ class Refusals:
         self._folder.write(self._name(self._count), [note.encode()])
         try:
             self._pass_on(places, reasons)
-        except TailraceError:  # The user may mend the cause, and then wants these records sent.
+        except TailraceError:  # The user may fix the cause, and then wants these records sent.
             self._folder.delete(self._name(self._count))
             raise
 

@@ -35,7 +35,7 @@ _SIZE_SETTING = "max.message.bytes"
 
 
 class TopicRules:
-    """Tells the records that a topic would refuse, before they fail a whole transaction."""
+    """Finds the records that a topic would refuse, before they fail a whole transaction."""
 
     def __init__(
         self, settings: Mapping[str, str] | None, properties: Properties, *, has_keys: bool = False
@@ -79,7 +79,7 @@ class TopicRules:
         return first_error(found)
 
     def learn(self, error: KafkaError, record: pa.RecordBatch) -> pa.Array:
-        """Hear that the brokers refused one record alone, and return the reason to reject it."""
+        """Tighten the rules after the brokers refused a single record, and return the reason."""
         detail = ""
         if error.code() in _TOO_LARGE:
             size = int(sizes_of(record)[0])
@@ -100,7 +100,7 @@ class TopicRules:
         return pa.array([f"the brokers refused its message{detail} ({error.str()}){self._advice}"])
 
     def shrink_batches(self, error: KafkaError, records: pa.RecordBatch) -> bool:
-        """Halve `batch_bytes`, if these records may have been refused only for going together."""
+        """Halve `batch_bytes` and return True, if only the batch may have been too large."""
         sizes = sizes_of(records)
         if error.code() not in _TOO_LARGE or len(sizes) < 2 or sizes.max() > self.batch_bytes:
             return False
@@ -109,7 +109,7 @@ class TopicRules:
 
 
 def _size_limit(settings: Mapping[str, str] | None, properties: Properties) -> tuple[int, str]:
-    """The most bytes that a message may have, and where that is from."""
+    """The size limit of a message, and the words that name its origin in an error."""
     own, known = str(properties.get("message.max.bytes", "")), (settings or {}).get(_SIZE_SETTING)
     if own.isdigit() and int(own) <= int(known or own):
         return int(own), "the property message.max.bytes, which is"

@@ -1,4 +1,4 @@
-"""Rows to a topic: staged until their checkpoint is complete, or else sent at once.
+"""The Kafka sink, which stages rows until their checkpoint is complete or sends them at once.
 
 librdkafka cannot resume a transaction after a crash, so none is held open across a checkpoint.
 """
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 3600.0
-"""Brokers forget a transactional id that is not used, by default after a week."""
+"""How long an unused publisher is kept. Brokers forget an unused transactional id after a week."""
 _VERSION = "-v2"
-"""Ends a writer's name, and says where its markers are."""
+"""The suffix of a writer's name that tells its markers' layout from that of release 0.1.0."""
 
 
 class KafkaSink(StagedSink[KafkaSinkOptions]):
@@ -179,7 +179,7 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         self.reject(pa.record_batch(texts), reasons)
 
     def _publisher(self, writer: str) -> "Publisher":
-        """Starting one takes several round trips, so it is kept for the writer's next parcel."""
+        """A writer's publisher. It is cached, since starting one takes several round trips."""
         from tailrace.connectors.kafka.sink.transactions import Publisher
 
         for name, publisher in list(self._publishers.items()):

@@ -34,7 +34,7 @@ _USUAL_TRANSACTION_SECONDS, _LONGEST_TRANSACTION_SECONDS = 60, 900
 
 
 class Pace:
-    """How many bytes the next transaction may hold, going by how long the last ones took.
+    """Sizes the next transaction in bytes, by how long the last ones took.
 
     It starts small, since what a transaction has sent stays in the topic if it is aborted.
     """
@@ -53,7 +53,7 @@ class Pace:
             self.bytes *= self._growth
 
     def failed(self, size: int, seconds: float) -> bool:
-        """Whether it ran out of time, and a smaller one might not."""
+        """Note a failure. Return True for a timeout that a smaller transaction may avoid."""
         if seconds < self.limit_seconds or min(size, self.bytes) <= _LEAST_BYTES:
             return False
         self._slow_down(min(size, self.bytes) / 4)
@@ -128,7 +128,7 @@ class Publisher:
         self._marker.close()
 
     def _drop_sender(self) -> None:
-        """The next one takes over the transactional id anew."""
+        """Abort any open transaction. The next sender takes over the transactional id again."""
         if sender := self._sender:
             self._sender = None
             # An open transaction holds up readers. If this fails, recovery or its timeout ends it.

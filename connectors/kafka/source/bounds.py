@@ -1,4 +1,4 @@
-"""Where a table starts and ends, as its options say it."""
+"""Parses the options that say where a table starts and ends."""
 
 import re
 from dataclasses import dataclass, field
@@ -40,11 +40,13 @@ _WORDS: dict[str, Bound] = {
 
 
 def start_of(options: KafkaSourceOptions) -> Bound:
+    """Where the table starts, from `source.offset` or Flink's `scan.startup` options."""
     details = (options.start_millis, options.start_offsets)
     return _bound("source.offset", "scan.startup", options.start, *details)
 
 
 def end_of(options: KafkaSourceOptions) -> Bound | None:
+    """Where the table ends, or None if it is unbounded."""
     details = (options.end_millis, options.end_offsets)
     if options.end in (None, "unbounded") and details == (None, None):
         return None

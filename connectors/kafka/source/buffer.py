@@ -24,7 +24,7 @@ class Piece(NamedTuple):
     offsets: Indices
     columns: dict[str, pa.Array]
     size: int
-    """The bytes that it keeps in memory. A part of it keeps them all."""
+    """The bytes that the piece keeps in memory. A slice of it keeps them all."""
 
     def part(self, rows: slice, size: int) -> "Piece":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -50,7 +50,7 @@ class PartitionBuffer:
 
     @property
     def offset(self) -> int:
-        """The next to read. It passes over compacted gaps and transaction markers."""
+        """The next offset to read. It skips compacted gaps and transaction markers."""
         return int(self._pieces[0].offsets[0]) if self._pieces else self.fetched
 
     @property
@@ -74,7 +74,7 @@ class PartitionBuffer:
             self.byte_count += piece.size
 
     def pass_to(self, offset: int) -> None:
-        """Hear that the offsets before this one hold no more records."""
+        """Note that the offsets before this one hold no more records."""
         if offset > self.fetched and not self._is_unread:
             self._note_gap(self.fetched)
         self.skip_to(offset)
@@ -117,6 +117,7 @@ def schema_id_fields(options: KafkaSourceOptions) -> set[str]:
 
 
 def by_partition(messages: list[Message]) -> dict[int, list[Message]]:
+    """Group messages by partition, keeping their order."""
     found: dict[Any, list[Message]] = defaultdict(list)
     for partition, run in groupby(messages, Message.partition):
         found[partition] += run
@@ -149,7 +150,7 @@ def piece_of(messages: list[Message], fields: Collection[str]) -> Piece:
 
 
 def _with_schema_ids(messages: list[Message], columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-    """The columns with any schema id from a header put in front, where it otherwise is."""
+    """The columns, with a schema id that came in a header moved to the front of each value."""
     found = {"sent_key": columns["key"]} if "key" in columns else {}
     if any(listed := list(map(Message.headers, messages))):
         headers = pa.array(listed, METADATA_TYPES["headers"])

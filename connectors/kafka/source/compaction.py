@@ -45,7 +45,7 @@ class Compaction:
 
     @cached_property
     def retention_seconds(self) -> float:
-        """Where the settings are hidden, the topic may be compacted, with Kafka's default."""
+        """The topic's tombstone retention. If its settings are hidden, Kafka's default."""
         settings = self.cluster.topic_settings() or {}
         if "compact" not in settings.get("cleanup.policy", "compact"):
             return math.inf
@@ -84,7 +84,10 @@ class Compaction:
         logger.warning("%s", loss)
 
     def _is_whole(self, partition: int, start: int, end: int) -> bool:
-        """Read the offsets again, aborted records too. Only the statistics count markers."""
+        """Whether every offset of a range still holds a record or a transaction marker.
+
+        It reads them again, aborted records too. Only the client's statistics count markers.
+        """
         topic = self.cluster.topic
         # Each is the next offset to fetch, and how many before it had no record or marker.
         reports: deque[tuple[int, int]] = deque(maxlen=3)
@@ -146,7 +149,7 @@ class Compaction:
 
 
 class TombstoneGuard:
-    """Keeps one partition's `Freshness` as its buffer is read."""
+    """Watches one partition for missed tombstones, and keeps its `Freshness` up to date."""
 
     def __init__(
         self,
@@ -165,7 +168,7 @@ class TombstoneGuard:
             self._goal = now, compaction.cluster.latest([number], committed=False)[number]
 
     def update(self) -> None:
-        """Call it after each fetch before the records are passed on, and on catching up."""
+        """Check for gaps. Call it after each fetch, before records go on, and on catching up."""
         buffer, now = self._buffer, time.time()
         if self.freshness.is_unread:
             if not buffer.row_count:

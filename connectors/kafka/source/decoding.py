@@ -155,7 +155,7 @@ class RecordDecoder:
         return only(keys, wanted)
 
     def _with_keys(self, values: Chunk, keys: Chunk, columns: Sequence[str]) -> Chunk:
-        """Each row gets the columns of its record's key. A bad key makes the record bad."""
+        """Add each record's key columns to its row. A bad key makes the record bad."""
         count, numbers = values.record_count, _numbers(values)
         key_rows = spread(pa.array(np.arange(keys.batch.num_rows)), _numbers(keys), count)
         problems = [values.problems, _labelled("the key: ", keys.problems)]
@@ -180,7 +180,7 @@ def _numbers(chunk: Chunk) -> Indices:
 def _kept(
     chunk: Chunk, columns: Sequence[str], left_out: Mapping[str, Mask] | None
 ) -> dict[str, Mask]:
-    """The rows that keep each value. `left_out` has the records that do, if that is known."""
+    """For each column, the rows that keep its stored value. `left_out` has them by record."""
     rows = chunk.batch.select(range(len(columns)))
     if left_out is None:
         return placeholders_in(rows)
@@ -189,7 +189,7 @@ def _kept(
 
 
 def _stamped(chunk: Chunk, records: pa.RecordBatch) -> Chunk:
-    """With each change's partition and timestamp, which order a key's changes across partitions."""
+    """Add each change's partition and timestamp, which order a key's changes across partitions."""
     assert chunk.revisions is not None
     stamps = {name: records[name] for name in ("partition", "partition_count")}
     stamps["logged_us"] = records["timestamp"].view(pa.int64()).fill_null(0)
@@ -209,7 +209,7 @@ def _weighted(rows: pa.RecordBatch, weight: int) -> pa.RecordBatch:
 
 
 def _merged(values: Chunk, keys: Chunk, records: pa.RecordBatch, label: str) -> Chunk:
-    """Two readings of the same records, of which each passed over those that the other read."""
+    """Merge two chunks of the same records, each of which skipped those that the other decoded."""
     count = len(records)
     numbers = np.concatenate([_numbers(values), _numbers(keys)])
     order = np.argsort(numbers, kind="stable")

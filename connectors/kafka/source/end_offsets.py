@@ -22,7 +22,7 @@ class EndOffsets:
     """Knows where a task's partitions ended a moment ago, and whether the brokers answer."""
 
     def __init__(self, cluster: Cluster, topic_id: str | None, rest_seconds: float) -> None:
-        """It need not ask more often than the partitions are polled."""
+        """The thread asks once in `rest_seconds`, since partitions are polled no more often."""
         self._pause = max(rest_seconds, _PAUSE_SECONDS)
         self._cluster = cluster
         self._topic_id = topic_id
@@ -46,7 +46,7 @@ class EndOffsets:
         return self._failure is None
 
     def has_reached_end(self, partition: int, offset: int) -> bool:
-        """False unless the broker said so a moment ago. An open transaction counts as more."""
+        """Whether a recent answer puts the offset at the end. An open transaction is more data."""
         is_fresh = (
             self.is_in_touch
             and time.monotonic() - self._asked_at < self._pause + SLOWEST_ANSWER_SECONDS
@@ -59,7 +59,7 @@ class EndOffsets:
         return (moment, ends[partition]) if partition in ends else None
 
     def check(self) -> None:
-        """Warn of an outage, and raise once it has lasted too long or cannot pass."""
+        """Warn of an outage, and raise if it is permanent or has lasted too long."""
         failure, silence = self._failure, time.monotonic() - self._asked_at - self._pause
         if failure is not None:
             if not isinstance(failure, RetryableError) or silence > self._cluster.timeout_seconds:

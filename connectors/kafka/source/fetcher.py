@@ -1,4 +1,4 @@
-"""One consumer for all of a task's partitions, whose records wait in a buffer each."""
+"""One consumer for all of a task's partitions, with a buffer for each partition."""
 
 import logging
 from collections.abc import Collection
@@ -70,7 +70,7 @@ class Fetcher:
 
     @property
     def partition_count(self) -> int:
-        """The topic's, as of a moment ago."""
+        """The topic's number of partitions, as of a moment ago."""
         return max(self._partition_count, self.end_offsets.partition_count)
 
     def buffer(
@@ -190,7 +190,7 @@ class Fetcher:
         buffer.skip_to(earliest)
 
     def _unassign(self, buffers: list[PartitionBuffer]) -> None:
-        """The client drops what it holds for them, and `resume` says where to go on from."""
+        """Stop fetching for these buffers. The client drops what it holds for them."""
         if buffers := [buffer for buffer in buffers if buffer.is_assigned]:
             topic = self._cluster.topic
             self._consumer.incremental_unassign(
@@ -201,5 +201,5 @@ class Fetcher:
 
 
 def _waiting(rest_seconds: float) -> dict[str, int]:
-    """Where records gather anyway, a broker answers once in fetch.wait.max.ms, not for each."""
+    """Properties that make a broker batch its answers, if the linger is long anyway."""
     return _GATHERING if rest_seconds >= _LONG_REST_SECONDS else {}

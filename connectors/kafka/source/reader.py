@@ -29,7 +29,7 @@ class PartitionReader(FetchingReader):
         nothing: Chunk,
         compaction: "Compaction | None",
     ) -> None:
-        """`nothing` has no rows. Unlike CAUGHT_UP, it keeps the partition from going idle.
+        """`nothing` is an empty chunk. Unlike CAUGHT_UP, it keeps the partition from going idle.
 
         `compaction` is for a changelog table, which must not miss a tombstone.
         """

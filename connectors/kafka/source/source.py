@@ -124,11 +124,11 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
 
     @cached_property
     def _topic_id(self) -> str | None:
-        """For positions from before the brokers had topic ids."""
+        """The topic's current id, for positions saved before the brokers had topic ids."""
         return self._cluster.describe().id
 
     def acknowledge(self, splits: Sequence[Split]) -> None:
-        """Tell the group, for lag monitors. Recovery never reads these offsets."""
+        """Commit offsets to the group, for lag monitors. Recovery never reads them."""
         if not self.runtime.keeps_state:
             return
         # The finished splits of earlier runs would take the group's offsets back.

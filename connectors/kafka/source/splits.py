@@ -23,7 +23,7 @@ READ_ANEW = (
 
 @dataclass(frozen=True)
 class Freshness:
-    """How sure a changelog table is of having missed no tombstone in a partition."""
+    """What a changelog table knows about whether it may have missed a partition's tombstone."""
 
     is_unread: bool = False
     """Whether it has read no record, and so has no row to delete."""
@@ -32,9 +32,9 @@ class Freshness:
     doubted_from: int | None = None
     """The first offset that held no record and may have held a tombstone."""
     first_offset: int | None = None
-    """That of the first record that it read, until it first catches up."""
+    """The offset of the first record that was read. It is cleared on first catching up."""
     read_count: int = 0
-    """How many records it has read from there."""
+    """How many records have been read since `first_offset`."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ _UNREAD = Freshness(is_unread=True)
 
 
 def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
-    """The topic, if it is still the one that offsets were saved for."""
+    """Describe the topic, and raise if it is not the one that the offsets were saved for."""
     topic = cluster.describe()
     if topic.id and topic_id and topic.id != topic_id:
         raise TailraceError(
@@ -106,7 +106,7 @@ class Enumerator:
         return partitions.issuperset(self._cluster.partitions())
 
     def later_splits(self, known: Sequence[Split]) -> list[Split]:
-        """New partitions from their beginning, and what follows the end of an earlier run."""
+        """Splits for new partitions, and for the records after the end of an earlier run."""
         positions = [Position.of(split) for split in known]
         # Splits that ended before the brokers had topic ids have none.
         topic = same_topic(self._cluster, max(p.topic_id or "" for p in positions))
@@ -127,7 +127,7 @@ class Enumerator:
         return found
 
     def ends(self, partitions: range) -> dict[int, int]:
-        """No end lies past what is there now, so a bounded table never waits for a record."""
+        """Each partition's end offset. None is past the latest, so a bounded table never waits."""
         if (end := end_of(self._options)) is None:
             return {}
         latest = self._resolve("latest", partitions)

@@ -12,6 +12,7 @@ _FORMS = "Write 'postgresql://USER:PASSWORD@HOST:PORT/NAME' or 'sqlite:///PATH'.
 
 
 def database_of(options: SqlOptions, table: Table) -> Database:
+    """The `Database` for a table's URL. It does not connect."""
     try:
         url = sa.make_url(options.url.removeprefix("jdbc:"))
     except (sa.exc.ArgumentError, ValueError):

@@ -22,6 +22,7 @@ class CheckpointNotingWriter(ParcelWriter):
 
 
 def delete_note(folder: Folder, parcel: Parcel) -> None:
+    """Delete the note that is stored beside a parcel, if there is one."""
     folder.delete(parcel.id + _EXTENSION)
 
 

@@ -54,7 +54,10 @@ class Markers:
             self._database.connection.execute(insert)
 
     def advance(self, parcel: Parcel) -> bool:
-        """Whether this transaction is the one to publish the parcel. A rival waits for its end."""
+        """Advance the marker, and return False if the parcel is already published.
+
+        A concurrent commit of the same parcel waits for this transaction to end.
+        """
         update = self._table.update().filter_by(writer=parcel.writer, parcel=parcel.number - 1)
         update = update.values(parcel=parcel.number, updated_at=datetime.now(UTC))
         if self._database.connection.execute(update).rowcount:
@@ -102,7 +105,7 @@ class Markers:
         return self._table.c.updated_at < datetime.now(UTC) - _OTHER_LINEAGES_KEPT
 
     def _remove_spent(self, runtime: Runtime) -> None:
-        """A recovery asks only about the last attempt that published anything."""
+        """Delete the markers that no recovery needs: it asks only about the last that published."""
         scope, marker, connection = runtime.scope, self._table.c, self._database.connection
         is_ours = marker.owner == scope.owner
         is_earlier = (marker.lineage == scope.lineage) & (marker.attempt < scope.attempt)
@@ -114,6 +117,7 @@ class Markers:
 
 
 def has_table(database: Database, table: sa.Table) -> bool:
+    """Whether one of the sink's own tables exists."""
     return sa.inspect(database.connection).has_table(table.name, table.schema)
 
 

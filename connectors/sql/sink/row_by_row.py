@@ -12,7 +12,7 @@ from tailrace.connectors.sql.database import Change, Database, Refusal, RolledBa
 
 # A refused row may be taken once another has gone in, as a child is after its parent.
 _MOST_PASSES = 16
-# Each finds the rows that want a value of those which the one before had to leave as they were.
+# Each round finds the rows that want a value of a row that the last round left unchanged.
 _MOST_SWAP_ROUNDS = 32
 
 
@@ -46,7 +46,7 @@ class RowByRowWriter:
         """Refused rows that would have been taken, had another row not been refused."""
 
     def write(self, steps: Sequence[ChangedRows]) -> dict[int, str]:
-        """Gives the refused rows' numbers and reasons."""
+        """Write what the database takes, and return the refused rows' numbers and reasons."""
         refused: dict[int, Refusal] = {}
         for number in range(_MOST_PASSES):
             count, refused = sum(len(step.numbers) for step in steps), {}
@@ -70,7 +70,7 @@ class RowByRowWriter:
         return dict(zip(step.numbers[list(found)].tolist(), found.values(), strict=True))
 
     def swap_values(self, step: ChangedRows, refused: dict[int, Refusal]) -> dict[int, Refusal]:
-        """Write the upserts that wait for each other's unique values. Gives those that are left."""
+        """Write the upserts that swap unique values, and return the rows that are still refused."""
         for vacate in self._database.loader(step.change).ways_to_vacate(self._constraints):
             waiting = step.only(sorted(row for row, why in refused.items() if why.is_duplicate))
             refused = self._swap_by(vacate, waiting, refused)
@@ -79,7 +79,7 @@ class RowByRowWriter:
     def _swap_by(
         self, vacate: Vacate, waiting: ChangedRows, refused: dict[int, Refusal]
     ) -> dict[int, Refusal]:
-        """No row may keep a spare value, so a round in which one is refused is undone."""
+        """Swap values in one way. No row may keep a spare value, so a failed round is undone."""
         failed: dict[int, Refusal] = {}
 
         def swap() -> bool:

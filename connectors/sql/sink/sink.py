@@ -177,7 +177,10 @@ class SqlSink(StagedSink[SqlSinkOptions]):
 
     @property
     def _lineages(self) -> Folder:
-        """An empty file for each of ours. The same owner may have others, on another machine."""
+        """A folder with an empty file for each lineage that this pipeline has had.
+
+        The same owner may have other lineages, on another machine.
+        """
         return Folder(f"{self.runtime.folder_url}-lineages")
 
     @cached_property
@@ -197,7 +200,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return counts if self._database.run(self._purpose, counts.prepare, writes=True) else None
 
     def _check_is_known(self, parcel: Parcel) -> None:
-        """A pending commit that is tried in another database must create nothing there."""
+        """Raise if the database is not the parcel's, before anything is created in it."""
         database = self._database
         beside = Markers(database, self._markers_beside(self._name))
 
@@ -208,7 +211,11 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             raise beside.no_record_of(parcel)
 
     def _parcels_due_with(self, parcel: Parcel) -> set[Parcel]:
-        """A parcel from before its table's constraint has no note, but a recovery expects all."""
+        """The other parcels to write in the same transaction, if rows can depend on each other.
+
+        A parcel from before the table's constraint has no note, but a recovery lists it in
+        `expect`.
+        """
         if not self._target.rows_interact:
             return set()
         return {*parcels_due_with(self.runtime.folder, parcel), *map(Parcel.of, self._due)} - {
@@ -242,7 +249,7 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         return counts if has_written and not counts.is_empty() else None
 
     def _earlier_writers(self, scope: Scope, table: TableName) -> list[str]:
-        """A name that has no tag is from version 0.1, and may be that of any table's writer."""
+        """The table's writers in other lineages, and the untagged ones of version 0.1."""
         writers = Markers(self._database, self._markers_beside(table)).of_other_lineages(scope)
         return [name for name in writers if name.split("-")[5:] in ([], [_tag(table)])]
 
@@ -334,5 +341,5 @@ class SqlSink(StagedSink[SqlSinkOptions]):
 
 
 def _tag(table: TableName) -> str:
-    """Ends the names of this table's writers, since one table of markers serves many."""
+    """The suffix of a table's writer names, since one marker table serves many tables."""
     return hashlib.sha256(table.sql.encode()).hexdigest()[:8]

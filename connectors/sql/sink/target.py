@@ -37,7 +37,7 @@ class Target:
 
     @property
     def rows_interact(self) -> bool:
-        """Whether the database may refuse one row of ours for want of a change to another."""
+        """Whether the database may refuse one row until another row has been changed."""
         can_swap = self.writing.key and self.writing.non_key_bindings(self.constraints.unique)
         return bool(can_swap or self.constraints.refers_to_itself)
 

@@ -41,7 +41,7 @@ class PageSize:
 
 
 def as_stored(rows: Sequence[Row], names: Sequence[str]) -> pa.RecordBatch:
-    """At least one row, as numbers, text and bytes."""
+    """Turn one or more of a driver's rows into a batch of numbers, text and bytes."""
     return pa.record_batch(list(map(_array_of, zip(*rows, strict=True))), names=list(names))
 
 
@@ -60,7 +60,7 @@ def chunk_of(
     parsing: ParseOptions,
     positions: Callable[[Indices], pa.Array],
 ) -> Chunk:
-    """`stored` has a column named as each field of `schema`, and maybe more."""
+    """Decode a page as the declared types. `stored` has each column of `schema`, and maybe more."""
     columns = [_decode(stored[field.name], field, parsing) for field in schema]
     decoded = assemble(columns, schema, None, np.ones(len(stored), np.bool_))
 
@@ -71,12 +71,13 @@ def chunk_of(
 
 
 def empty_chunk(schema: pa.Schema) -> Chunk:
-    """For a reader that has done some work and has no rows yet."""
+    """An empty chunk, for a poll that has done some work and has no rows yet."""
     nothing, columns = pa.array([], pa.string()), [pa.nulls(0, each.type) for each in schema]
     return Chunk(batch_of(columns, schema, 0), lambda _: (nothing, nothing))
 
 
 def key_texts(table: str, keys: pa.RecordBatch) -> pa.Array:
+    """Name each row by its table and key, for rejects and errors."""
     parts: list[Any] = [f"table {table}"]
     for name, values in zip(keys.schema.names, keys.columns, strict=True):
         parts += [f", {name} = ", _as_text(values).fill_null("NULL")]

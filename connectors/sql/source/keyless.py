@@ -39,7 +39,7 @@ class CopyPosition:
     """A position in the stored copy of a table that has no key."""
 
     copy: str | None = None
-    """None until there is a whole one."""
+    """The copy's name, or None until a copy is complete."""
     columns: list[str] = field(default_factory=list)
     page_count: int = 0
     page: int = 0
@@ -109,7 +109,7 @@ class CopyReader(Reader):
         self._copying.close()
 
     def _copy(self) -> Generator[bool, None, None]:
-        """Yields after each page."""
+        """Copy the query's result to checkpoint storage, and yield after each page."""
         database, folder, attempt = (
             self._database,
             self._runtime.folder,

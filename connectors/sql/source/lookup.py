@@ -96,7 +96,7 @@ class CachedLookup(Lookup):
         self._lookup, self._key, self._schema = lookup, list(key_columns), schema
         self._options, self._clock = options, clock
         self._runs: list[_Run] = []
-        """The oldest first, each more than twice as long as the next."""
+        """The cached entries in runs, the oldest first. Each is over twice as long as the next."""
 
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
         if not self._options.cache_ttl:
@@ -115,7 +115,7 @@ class CachedLookup(Lookup):
         return entries.filter(pc.greater(entries[_ASKED_AT], oldest))
 
     def _absent_from(self, keys: pa.RecordBatch, others: list[pa.RecordBatch]) -> pa.RecordBatch:
-        """What is left of the keys once the others' are retracted."""
+        """The keys that are in none of the other batches."""
         changes = [
             pa.record_batch(
                 [*rows.select(self._key).columns, np.full(len(rows), weight)], [*self._key, "\0"]

@@ -1,4 +1,4 @@
-"""Reads a table that has a key, as ranges of that key, a page to each short transaction."""
+"""Reads a table that has a key by ranges of that key, each page in a short transaction."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -34,13 +34,13 @@ class KeyRange:
     key: Sequence[str]
     after: Row | None
     until: Row | None
-    """It is in the range."""
+    """The range's last key, inclusive."""
     seen: Sequence[Piece] | None = None
     """The keys that were read from the whole range, if they are known."""
     key_types: Sequence[str] = ()
-    """As they were when those keys were read. Another type may spell the same key otherwise."""
+    """The key's types when `seen` was read. Another type may give the same key other text."""
     reads: Literal["all", "unseen", "keys"] = "all"
-    """'keys' takes the rows that are there for read, where that was not recorded."""
+    """Which rows to read. 'keys' only marks the present rows as seen, if `seen` was not kept."""
     scan: int = 0
     """Counts the passes over the table. The ranges of each replace those of the one before."""
 
@@ -75,7 +75,7 @@ class KeyedTable:
         return [self.database.selected(column, pa.string()) for column in self._columns]
 
     def again(self, done: Sequence[KeyRange], split_rows: int) -> Iterator[KeyRange]:
-        """Ranges that find the rows which these have gained. Small neighbours are joined."""
+        """Ranges that rescan finished ones for new rows. Small neighbours are joined."""
         joined: KeyRange | None = None
         for each in done:
             is_known = each.seen is not None and each.key_types == self.key_types
@@ -96,7 +96,7 @@ class KeyedTable:
             yield joined
 
     def ranges(self, after: Row | None, split_rows: int) -> list[KeyRange]:
-        """They end at the highest key that there is now."""
+        """Cut the keys after `after` into ranges, which end at the table's highest key."""
         highest = self._key_at(KeyRange(self._key, after, None), 0, "DESC")
         rest, found = KeyRange(self._key, after, highest), list[KeyRange]()
         while highest and (not found or found[-1].until != highest):

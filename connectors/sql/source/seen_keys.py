@@ -30,7 +30,7 @@ class Piece(TypedDict, total=False):
 
 
 def fingerprints(keys: pa.RecordBatch) -> Hashes:
-    """For keys as the driver gives them. They do not depend on what else the page holds."""
+    """A 64-bit fingerprint of each key, which does not depend on what else the page holds."""
     [first, *others] = keys.columns
     if not others and first.type == pa.int64() and not first.null_count:
         numbers = first.to_numpy()
@@ -66,7 +66,7 @@ class SeenKeys:
         self._loaded: Hashes | None = None
 
     def lacks(self, keys: Hashes) -> Mask:
-        """Keys that this instance has added may count as lacking."""
+        """Which keys are not in the set. Those that this instance added may count as absent."""
         if self._loaded is None:
             self._loaded = _merged([self._read(piece) for piece in self._pieces])
         if not len(seen := self._loaded):
@@ -78,7 +78,7 @@ class SeenKeys:
             self._added.append(keys)
 
     def save(self) -> list[Piece]:
-        """Small pieces are merged, so that a range has few and a key is seldom written again."""
+        """Store the added keys, and return the pieces. Small ones are merged, to keep them few."""
         parts, kept = list(self._added), list(self._pieces)
         if not parts and len(kept) > 1 and kept[-2]["count"] <= 2 * kept[-1]["count"]:
             parts.append(self._read(kept.pop()))  # Ranges were joined.

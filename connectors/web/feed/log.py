@@ -14,7 +14,7 @@ from tailrace.connectors import Indices, Runtime
 from tailrace.connectors.support.write_ahead_log import Position, WriteAheadLog
 
 MARK = b"%s\n%s\n"
-"""What is stored before a message: where the server goes on after it, and its type."""
+"""The prefix of a stored message: the server's resume token after it, and its type."""
 NO_MARK = MARK % (b"", b"")
 
 _BUFFER_BYTES, _BUFFER_MESSAGES = 16 << 20, 65_536
@@ -26,7 +26,7 @@ class FeedPosition(NamedTuple):
     """Where a feed's reader is, in its log and at the server."""
 
     lineage: str
-    """Whose log it is in. Empty before the first reader, and from release 0.1.0."""
+    """The lineage whose log this is in. Empty before the first reader, and in release 0.1.0."""
     in_log: Position
     was_reached: bool
     """Whether the server has ever answered."""
@@ -52,7 +52,7 @@ class Taken(NamedTuple):
     marks: tuple[pa.Array, pa.Array]
     times_us: Indices
     number: int
-    """Of the first, among all that the log has had."""
+    """The number of the first message, among all that the log has had."""
     is_last: bool
     """Whether the log has no more."""
 
@@ -70,7 +70,7 @@ class FeedLog:
         last = events.last_unread()
         self.was_reached = saved.was_reached or last is not None
         self.resume_from = saved.at_server if last is None else last.partition(b"\n")[0]
-        """Where the server goes on after all that has been put."""
+        """The server's resume token after all that has been put, such as an SSE event id."""
         self.failure: BaseException | None = None
         self._after_taken = saved.at_server
         self._has_other_lineages = True
@@ -101,7 +101,7 @@ class FeedLog:
         return FeedPosition(self._lineage, in_log, self.was_reached, self._after_taken)
 
     def put(self, messages: Sequence[bytes], marks: Sequence[bytes], then: bytes) -> None:
-        """They are stored together or not at all. `then` is the new `resume_from`."""
+        """Add messages, to be stored atomically. `then` is the new `resume_from`."""
         with self._lock:
             if not self._messages:
                 self._has_unstored.set()

@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 _FULL_SECONDS = 0.01
 _STEADY_SECONDS = 5.0
-"""A connection that lasted this long was a good one, even if it was silent."""
+"""How long a connection must last, even in silence, to end an outage."""
 _REPEAT_WARNING_SECONDS = 10.0
 _CLOSING_SECONDS = 5.0
 _NONE = pa.array([], pa.binary())
@@ -118,7 +118,7 @@ class Feed(Reader):
         self._wanted = columns, metadata
         self.least_pause = 0.0
         self.has_answer = False
-        """Whether it has had what the server first had to give."""
+        """Whether the server's first answer has been received."""
 
         self._warnings: deque[str] = deque(maxlen=10)
         self._warned = ("", 0.0)
@@ -133,7 +133,7 @@ class Feed(Reader):
 
     @property
     def resume_from(self) -> bytes:
-        """Where the server goes on after all that has been put, whether or not it was polled."""
+        """The server's resume token after all that has been put, whether or not it was polled."""
         return self._log.resume_from
 
     def poll(self, max_records: int) -> Chunk | NoRows:
@@ -179,7 +179,10 @@ class Feed(Reader):
         self._log.was_reached, self._connected_at = True, time.monotonic()
 
     def error_for(self, status: int, retry_after: str | None) -> Exception:
-        """Once a server has worked, a 404 or the like is taken for a deployment under way."""
+        """The error for a bad status. Once a server has worked, even a 404 is an outage.
+
+        The server is probably being deployed.
+        """
         if is_transient(status) or (self._log.was_reached and status not in (401, 403, 407)):
             return self._source.endpoint.outage_for_status(status, retry_after)
         return self._source.endpoint.refusal(status)
@@ -198,7 +201,7 @@ class Feed(Reader):
             await asyncio.sleep(_FULL_SECONDS)
 
     async def flush(self) -> None:
-        """Returns once a poll would give all that has been put."""
+        """Wait until a poll would give all that has been put."""
         while not self._log.is_stored:
             await asyncio.sleep(_FULL_SECONDS)
 

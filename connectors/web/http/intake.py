@@ -1,4 +1,4 @@
-"""Checks bodies and stores them. The requests that come during one write share the next."""
+"""Validates request bodies and stores them, with group commit."""
 
 import queue
 import threading
@@ -34,15 +34,18 @@ Answer = Future[int | Refusal]
 
 
 def too_large(options: HttpOptions) -> Refusal:
+    """The 413 answer, for a body over `max_body_size`."""
     return Refusal(413, f"The body is over max_body_size, which is {options.max_body_size} bytes.")
 
 
 def busy() -> Refusal:
+    """The 429 answer, for a pipeline that is too far behind."""
     reason = "The pipeline is behind. Nothing was stored: send it again later."
     return Refusal(429, reason, {"Retry-After": "1"})
 
 
 def unavailable() -> Refusal:
+    """The 503 answer, for a pipeline that is stopping or cannot store events."""
     reason = "The pipeline is stopping or restarting. The events may not be stored."
     return Refusal(503, reason, {"Retry-After": "1"})
 
@@ -51,7 +54,7 @@ class Checked(NamedTuple):
     """What a check of some messages found."""
 
     problems: Problems | None
-    """Those that must not be acknowledged."""
+    """The bad messages, which must not be acknowledged."""
     rows: pa.RecordBatch | None = None
     """The columns that the query reads, if each message gave one row."""
 
@@ -126,7 +129,7 @@ class Intake:
         return group
 
     def _messages_of(self, posted: _Posted) -> "pa.Array | Refusal":
-        """A raised refusal would keep the body in memory, through its traceback."""
+        """A body's messages, or its refusal. A raised one's traceback would keep the body alive."""
         if self.failure:
             return unavailable()
         if self.is_behind:

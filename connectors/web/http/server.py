@@ -1,4 +1,4 @@
-"""The `http` source's server: who may post, how much and how slowly."""
+"""The `http` source's server, which checks tokens and limits the size and time of requests."""
 
 import asyncio
 import errno
@@ -25,7 +25,7 @@ _HELD_BODIES = 4
 
 
 def bind(options: HttpOptions, table: Table, *, may_be_our_own: bool) -> socket.socket:
-    """Take the port. An attempt that is ending may hold it a moment longer."""
+    """Bind the port, and wait a moment if it is in use: an ending attempt may still hold it."""
 
     def is_taken(error: OSError) -> bool:
         return error.errno == errno.EADDRINUSE

@@ -123,7 +123,7 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
             self._log.trim(Position.of(splits[0].position.decode()))
 
     def forget(self) -> None:
-        """The log stays, since its events are nowhere else."""
+        """Warn of unread events. The log is kept, since they exist nowhere else."""
         if count := count_unread(self.runtime.folder, None):
             logger.warning(
                 "Table %s is no longer read, and its log has %d acknowledged events that may be "
@@ -139,7 +139,7 @@ class HttpSource(StreamSource[HttpOptions], ListeningSource[HttpOptions]):
     def _check(
         self, columns: Sequence[str], metadata: Sequence[str], messages: pa.Array
     ) -> Checked:
-        """Once acknowledged, bad data would fail the pipeline at every start.
+        """Find the messages to refuse. Once acknowledged, bad data would fail every start.
 
         Where the table sets it aside instead, only what is no record at all is turned away.
         """

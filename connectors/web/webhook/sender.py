@@ -39,7 +39,7 @@ class Sender:
         self._quiet_until = self._warn_at = 0.0
 
     async def send(self, body: bytes, key: str) -> str | None:
-        """Returns why the server will never take it, if so."""
+        """Post a body until it is answered. Return the reason if the server refuses it for good."""
         backoff = Backoff(RETRY)
         while True:
             while (pause := self._quiet_until - time.monotonic()) > 0:

@@ -120,7 +120,7 @@ class WebhookSink(StagedSink[WebhookOptions]):
         try:
             self._deliver(sender, parcel, rows, staged)
         except TailraceError:
-            # If the server takes nothing in the earlier batches, the edit is meant to mend that.
+            # If the server takes none of the earlier batches, the edit is meant to fix that.
             if sender.taken_count > taken or staged.size == self._batching.size:
                 raise
             self._deliver(sender, parcel, rows, self._batching)
@@ -132,7 +132,7 @@ class WebhookSink(StagedSink[WebhookOptions]):
         return any(each.writer == parcel.writer and each.number >= parcel.number for each in sent)
 
     def discard_staged(self, scope: Scope) -> None:
-        """The markers of the last attempt that sent anything stay: its commit may be repeated."""
+        """Delete earlier attempts' files, but keep the last markers: their commit may repeat."""
         folder = self.runtime.folder
         attempts = {name: int(name.split("-")[2]) for name in folder.names()}
         markers = [name for name in attempts if _is_marker(name)]
@@ -158,7 +158,7 @@ class WebhookSink(StagedSink[WebhookOptions]):
                 self.reject(pa.RecordBatch.from_struct_array(bad), pa.array(reasons))
 
     def _queues(self, keys: pa.Array, batching: Batching) -> list[RequestQueue]:
-        """One key's changes share a queue. Unordered rows get a queue for each request."""
+        """Cut rows into queues of requests. A key's changes share a queue, to stay in order."""
         size, count = batching.size or 1, batching.queues
 
         def requests(rows: Indices) -> list[Indices]:
@@ -188,8 +188,10 @@ class _Delivery:
         self._is_ordered = is_ordered
 
     async def send(self, queues: list[RequestQueue]) -> dict[int, str]:
-        """Returns the refused rows with their reasons. Where order matters, a queue halts at one,
-        since the user may yet mend the cause and have it sent."""
+        """Send the queues, and return the refused rows with their reasons.
+
+        Where order matters, a queue halts at a refused row, since the user may yet fix the cause.
+        """
         refused: dict[int, str] = {}
         waiting = iter(queues)
         # One request finds out about wrong credentials or an outage as well as many would.
@@ -209,7 +211,7 @@ class _Delivery:
                 pass
 
     async def _send_next(self, queue: RequestQueue, refused: dict[int, str]) -> bool:
-        """Says whether the queue may go on."""
+        """Send a queue's next request, and return whether the queue may go on."""
         rows = queue.popleft()
         body = b",".join(self._messages[rows])
         if self._options.batch_size:
@@ -226,7 +228,7 @@ class _Delivery:
 
 
 def _is_marker(name: str) -> bool:
-    """A marker says that a writer's parcels have been sent, up to the one that it names."""
+    """Whether a file is a marker, which says that a writer's parcels are sent up to its number."""
     return name.endswith(_SENT)
 
 

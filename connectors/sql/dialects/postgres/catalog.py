@@ -113,6 +113,7 @@ _INTERVAL_SECONDS = 1 << 28  # In an interval's modifier, unless it stops at a l
 
 
 def describe(select: Select, name: TableName) -> Relation | None:
+    """A table's or view's columns and unique keys, or None if it does not exist."""
     for oid, schema, table, is_plain, has_child_tables, has_row_trigger in select(
         _RELATION, [name.sql]
     ):
@@ -129,6 +130,7 @@ def describe(select: Select, name: TableName) -> Relation | None:
 
 
 def constraints(select: Select, name: TableName) -> Constraints:
+    """Read which of a table's columns are in unique indexes and foreign keys."""
     [(unique, referring, referenced, *flags)] = select(_CONSTRAINTS, [name.sql])
     return Constraints(set(unique), set(referring), set(referenced), *flags)
 
@@ -162,6 +164,7 @@ def _column_type(select: Select, oid: int, modifier: int) -> ColumnType:
 
 
 def type_for(kind: pa.DataType) -> str:
+    """The PostgreSQL type of a new column that must hold every value of this Arrow type."""
     if pa.types.is_decimal(kind):
         return f"numeric({kind.precision}, {kind.scale})"
     if pa.types.is_list(kind) and not pa.types.is_nested(kind.value_type):

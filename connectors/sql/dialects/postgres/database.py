@@ -172,7 +172,7 @@ class Postgres(Database):
             yield rows
 
     def matching(self, key: Sequence[Binding], keys: pa.RecordBatch) -> tuple[str, Row]:
-        """A key that its column cannot hold has no row, and must not reach a cast."""
+        """A condition for these keys. Those that their column cannot hold must not reach a cast."""
         usable, tests = np.ones(len(keys), np.bool_), []
         for binding, values in zip(key, keys.columns, strict=True):
             stored, cast, texts, fits = _key_test(binding, values)

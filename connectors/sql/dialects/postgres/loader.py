@@ -22,10 +22,12 @@ _STAGE = "pg_temp.tailrace_stage"
 
 
 def is_refusal(error: Any) -> bool:
+    """Whether a psycopg error is the fault of a row, going by its SQLSTATE."""
     return bool(error.sqlstate) and error.sqlstate[:2] not in _NOT_THE_ROW.split()
 
 
 def reason_of(error: Any) -> str:
+    """A psycopg error's message, on one line."""
     return str(error.diag.message_primary or " ".join(str(error).split()))
 
 
@@ -69,7 +71,7 @@ class PostgresLoader(Loader):
         return refused
 
     def _load_one_by_one(self, rows: pa.RecordBatch) -> list[tuple[int, str, str]]:
-        """The loop runs in the server, so a refused row costs no round trip."""
+        """Try each row in a loop on the server, so that a refused row costs no round trip."""
         from psycopg.sql import Literal
 
         names = [name for name, _ in self._staged()]
@@ -124,7 +126,7 @@ _CSV = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 
 
 def csv_of(rows: pa.RecordBatch, bindings: Sequence[Binding]) -> memoryview:
-    """Text is always quoted, and NULL never is. The session's time zone must be UTC."""
+    """Rows as CSV for COPY, with text quoted and NULL bare. The session must be in UTC."""
     columns = [
         _for_arrow(values, each.column.type)
         for values, each in zip(rows.columns, bindings, strict=True)

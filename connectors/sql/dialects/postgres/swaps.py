@@ -13,7 +13,7 @@ _STEPS = {Family.TIMESTAMP: "interval '1 second'", Family.TIME: "interval '1 sec
 
 
 def vacating_statements(change: Change, constraints: Constraints, stage: str) -> list[str]:
-    """Best first: spare values, then NULLs, then taking the rows out and putting them back."""
+    """Statements that free unique values, best first: spare values, NULLs, delete and insert."""
     staged = {each.column: f"s.c{place}" for place, each in enumerate(change.bindings)}
     same_key = " AND ".join(f"t.{column.sql} = {staged[column]}" for column in change.key)
     table, spares, nulls = change.relation.name.sql, {}, {}

@@ -20,6 +20,7 @@ _UNIQUE_INDEXES = """
 
 
 def constraints(driver: sqlite3.Connection, relation: Relation) -> Constraints:
+    """Read which of a table's columns are in unique indexes and foreign keys."""
     table, names = relation.name.name, [column.name for column in relation.columns]
     unique = {name for key in relation.unique_keys for name in key}
     for is_partial, column, statement in driver.execute(_UNIQUE_INDEXES, [table]).fetchall():

@@ -205,7 +205,7 @@ class Sqlite(Database):
         return pa.float64() if "real" in seen else pa.int64()
 
     def has_no_nulls(self, relation: Relation, column: Column) -> bool:
-        """Even a primary key may hold them, so the rows are asked."""
+        """Whether a column has no NULL. Even a primary key may, so the rows are checked."""
         nulls = f"SELECT 1 FROM {relation.name.sql} t WHERE t.{column.sql} IS NULL LIMIT 1"
         return column.refuses_null or not self.select(nulls)
 
@@ -228,7 +228,7 @@ class Sqlite(Database):
                 yield rows
 
     def matching(self, key: Sequence[Binding], keys: pa.RecordBatch) -> tuple[str, Row]:
-        # A moment has many spellings.
+        # The same timestamp can be stored as different texts.
         forms = ["julianday({})" if pa.types.is_timestamp(k.field.type) else "{}" for k in key]
         stored = ", ".join(f.format(f"t.{k.column.sql}") for f, k in zip(forms, key, strict=True))
         wanted = ", ".join(form.format(f"+column{n}") for n, form in enumerate(forms, 1))
@@ -238,7 +238,7 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def _text_as_bytes(self) -> Iterator[None]:
-        """Text that is not UTF-8 would fail the whole query."""
+        """Fetch text as bytes, since one value that is not UTF-8 would fail the whole query."""
         driver = self.driver
         driver.text_factory = bytes
         try:

@@ -22,6 +22,7 @@ _DUPLICATE = (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMAR
 
 
 def is_refusal(error: Exception) -> bool:
+    """Whether a sqlite3 error is the fault of a row."""
     return isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
 
 
@@ -77,7 +78,7 @@ class SqliteLoader(Loader):
 
     @contextlib.contextmanager
     def _foreign_keys_checked_at_once(self) -> Iterator[None]:
-        """A deferred one fails only the commit, which names no row, so triggers stand in for it."""
+        """Check foreign keys by triggers, since a deferred one fails at commit and names no row."""
         breaches = list(self._foreign_key_breaches())
         for number, (event, condition) in enumerate(breaches):
             self.driver.execute(
@@ -121,6 +122,7 @@ class SqliteLoader(Loader):
 
 
 def parameters_of(rows: pa.RecordBatch, bindings: Sequence[Binding]) -> Iterator[Row]:
+    """Each row as a tuple of the Python values that SQLite is to store."""
     families = [each.column.type.family for each in bindings]
     return zip(*map(_python_values, rows.columns, families), strict=True)
 
@@ -137,7 +139,7 @@ def _python_values(values: pa.Array, family: Family) -> list[Any]:
 
 
 def _forms(value: str, kind: pa.DataType, family: Family) -> list[str]:
-    """DuckDB SQL, of which the first that is not NULL is stored. None for a value as it is."""
+    """DuckDB expressions, of which the first that is not NULL is stored. Empty: no change."""
     types, text = pa.types, value_text.text_sql(value, kind)
     if types.is_string(kind) or types.is_binary(kind):
         return []
