@@ -1,7 +1,6 @@
 """Kafka tables built in the test's own process, as the engine would build them."""
 
 import contextlib
-import functools
 
 import pyarrow as pa
 import pytest
@@ -99,14 +98,15 @@ SETTINGS = {
 }
 
 
+_BROKER = pytest.StashKey[Broker]()
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory, pytestconfig):
-    return _shared_broker(tmp_path_factory, pytestconfig)
-
-
-@functools.cache
-def _shared_broker(tmp_path_factory, config):
     """One for every folder that imports the fixture, since it takes seconds to start."""
-    running = contextlib.ExitStack()
-    config.add_cleanup(running.close)
-    return running.enter_context(Broker(tmp_path_factory.mktemp("kafka"), settings=SETTINGS))
+    if _BROKER not in pytestconfig.stash:
+        running = contextlib.ExitStack()
+        pytestconfig.add_cleanup(running.close)
+        started = Broker(tmp_path_factory.mktemp("kafka"), settings=SETTINGS)
+        pytestconfig.stash[_BROKER] = running.enter_context(started)
+    return pytestconfig.stash[_BROKER]
