@@ -47,10 +47,10 @@ class ImpulseOptions(Options):
     """The options of the `impulse` source."""
 
     event_rate: float | None = Field(
-        None, gt=0, allow_inf_nan=False, description="Rows a second. Without it, flat out."
+        None, gt=0, allow_inf_nan=False, description="Rows per second. By default, unlimited."
     )
     message_count: int | None = Field(
-        None, ge=0, lt=2**63, description="End after this many rows. Without it, never."
+        None, ge=0, lt=2**63, description="End after this many rows. By default, never."
     )
     event_time_interval: Annotated[Duration, BeforeValidator(_with_unit)] | None = Field(
         None,
@@ -58,7 +58,7 @@ class ImpulseOptions(Options):
         "The default is 1 / event_rate, or else a microsecond.",
     )
     start_time: Moment | None = Field(
-        None, description="The first row's time, in ISO 8601. The default is the first start."
+        None, description="The first row's time, in ISO 8601. By default, when first started."
     )
 
 

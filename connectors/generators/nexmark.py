@@ -62,14 +62,14 @@ class NexmarkOptions(Options):
     """The options of the `nexmark` source."""
 
     kind: Literal["person", "auction", "bid"] | None = Field(
-        None, description="Only these events, as flat columns. Without it, a struct for each kind."
+        None, description="The one kind of event to give, as flat columns. By default, all."
     )
     event_rate: float | None = Field(
         None,
         ge=0.001,
         le=1e12,
-        description="Events of all kinds a second. Without it, flat out, and 10,000 to a second "
-        "of event time.",
+        description="Events per second, of all kinds. By default they come as fast as possible, "
+        "with 10,000 in each second of event time.",
     )
     event_count: int | None = Field(
         None, ge=0, lt=2**53, description="End after this many events of all kinds."
@@ -77,7 +77,7 @@ class NexmarkOptions(Options):
     runtime: Annotated[Duration, BeforeValidator(_with_unit)] | None = Field(
         None, description="End after this much event time: a duration, or a number of seconds."
     )
-    seed: int = Field(0, description="Another seed gives other values.")
+    seed: int = Field(0, description="The seed of the random values.")
     start_time: Moment = Field(
         datetime(2025, 1, 1), description="The first event's time, in ISO 8601."
     )

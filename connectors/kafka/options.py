@@ -32,14 +32,14 @@ class KafkaOptions(TlsOptions):
     format: Annotated[MessageFormat, _FLINKS_DEBEZIUM] = Field(
         "json",
         validation_alias=AliasChoices("format", "value.format"),
-        description="Of each message's value.",
+        description="The format of each message's value.",
     )
     key_format: Literal["json", "raw", "csv", "avro", "avro-confluent"] | None = Field(
         None,
         alias="key.format",
-        description="A record of the key's columns, or with 'raw' its only column as text or "
-        "bytes. By default 'json', but 'raw' with sink.key_field. A source with a registry also "
-        "reads keys that start with a schema's id, in the format of its values.",
+        description="The format of each message's key. By default 'json', or 'raw' with "
+        "sink.key_field. If it is not set, a source with a schema registry also reads keys that "
+        "start with a schema id, in the format of its values.",
     )
     key_fields: str | None = Field(
         None,
@@ -49,12 +49,12 @@ class KafkaOptions(TlsOptions):
     key_prefix: str = Field(
         "",
         alias="key.fields-prefix",
-        description="What their names start with in the table, but not in the key.",
+        description="A prefix that the key's columns have in the table, but not in the key.",
     )
     key_registry: str | None = Field(
         None,
         alias="key.avro-confluent.url",
-        description="The registry for keys, with the same login. By default that for values.",
+        description="The schema registry for keys. By default the values', whose login it shares.",
     )
     key_subject: str | None = Field(
         None,
@@ -65,14 +65,14 @@ class KafkaOptions(TlsOptions):
         "ALL", alias="value.fields-include", description="The columns that make up the value."
     )
     auth_type: Literal["none", "sasl"] | None = Field(
-        None, alias="auth.type", description="By default 'sasl' if there is a user name."
+        None, alias="auth.type", description="The login. By default 'sasl' with a user name."
     )
     protocol: (
         Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _UPPER] | None
     ) = Field(
         None,
         validation_alias=AliasChoices("auth.protocol", "properties.security.protocol"),
-        description="By default SASL_SSL with SASL, SSL with a tls option, and else PLAINTEXT.",
+        description="By default SASL_SSL with SASL, SSL with a tls option, or else PLAINTEXT.",
     )
     mechanism: Annotated[str, _UPPER] | None = Field(
         None,
@@ -82,19 +82,19 @@ class KafkaOptions(TlsOptions):
     username: str | None = Field(
         None,
         validation_alias=AliasChoices("auth.username", "properties.sasl.username"),
-        description="For SASL.",
+        description="The SASL user name, or the OAuth client id.",
     )
     password: SecretStr | None = Field(
         None,
         validation_alias=AliasChoices("auth.password", "properties.sasl.password"),
-        description="For SASL. Write it as ${env:NAME}.",
+        description="The SASL password, or the OAuth client secret. Write it as ${env:NAME}.",
     )
     token_endpoint: str | None = Field(
         None,
         alias="auth.token_endpoint",
-        description="For OAUTHBEARER: the URL that gives tokens for that client id and secret.",
+        description="The URL that issues tokens, for OAUTHBEARER.",
     )
-    scope: str | None = Field(None, alias="auth.scope", description="The scope to ask it for.")
+    scope: str | None = Field(None, alias="auth.scope", description="The OAuth scope to request.")
     timeout: Duration = Field(
         timedelta(seconds=30),
         ge=timedelta(seconds=1),
@@ -105,7 +105,7 @@ class KafkaOptions(TlsOptions):
         {}, alias="properties.*", description="Any other property of librdkafka."
     )
     client_configs: SecretStr | None = Field(
-        None, description="The same, written as 'name=value,name=value'."
+        None, description="Properties of librdkafka, written as 'name=value,name=value'."
     )
 
     @property
@@ -141,19 +141,19 @@ class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
     end: str | None = Field(
         None,
         validation_alias=AliasChoices("source.end_offset", "scan.bounded.mode"),
-        description="Where the table ends, written likewise. The record there is left out.",
+        description="Where the table ends (exclusive), in the forms that source.offset takes.",
     )
     start_millis: int | None = Field(
-        None, alias="scan.startup.timestamp-millis", description="For Flink's mode 'timestamp'."
+        None, alias="scan.startup.timestamp-millis", description="The start, for mode 'timestamp'."
     )
     start_offsets: str | None = Field(
-        None, alias="scan.startup.specific-offsets", description="For its 'specific-offsets'."
+        None, alias="scan.startup.specific-offsets", description="The start for 'specific-offsets'."
     )
     end_millis: int | None = Field(
-        None, alias="scan.bounded.timestamp-millis", description="The same for the end."
+        None, alias="scan.bounded.timestamp-millis", description="The end, for mode 'timestamp'."
     )
     end_offsets: str | None = Field(
-        None, alias="scan.bounded.specific-offsets", description="The same for the end."
+        None, alias="scan.bounded.specific-offsets", description="The end for 'specific-offsets'."
     )
     read_mode: Literal["read_committed", "read_uncommitted"] = Field(
         "read_committed",
@@ -164,15 +164,15 @@ class KafkaSourceOptions(KafkaOptions, MessageSourceOptions):
         None,
         validation_alias=AliasChoices("source.group_id", "properties.group.id"),
         min_length=1,
-        description="The group that is told of progress. By default PREFIX-PIPELINE-TABLE.",
+        description="The consumer group to commit offsets to. By default PREFIX-PIPELINE-TABLE.",
     )
     group_id_prefix: str = Field(
-        "tailrace", alias="source.group_id_prefix", description="That PREFIX."
+        "tailrace", alias="source.group_id_prefix", description="The default group id's PREFIX."
     )
     group_fallback: Literal["earliest", "latest"] = Field(
         "earliest",
         alias="properties.auto.offset.reset",
-        description="What 'group' means for a partition where the group has no offset.",
+        description="Where source.offset = 'group' starts if the group has no offset.",
     )
     on_data_loss: Literal["fail", "skip"] = Field(
         "fail",
@@ -208,9 +208,9 @@ class KafkaSinkOptions(KafkaOptions, MessageSinkOptions):
     transactional_id_prefix: str = Field(
         "tailrace",
         alias="sink.transactional-id-prefix",
-        description="How transactional ids and the markers' groups start, for access rules.",
+        description="The prefix of transactional ids and marker groups, for use in ACLs.",
     )
     unused_group_id: str | None = Field(
-        None, alias="properties.group.id", description="For Flink's tables; it has no effect here."
+        None, alias="properties.group.id", description="Ignored. Accepted for Flink's tables."
     )
-    unused_start: str | None = Field(None, alias="scan.startup.mode", description="Likewise.")
+    unused_start: str | None = Field(None, alias="scan.startup.mode", description="Ignored.")

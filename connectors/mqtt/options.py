@@ -52,13 +52,13 @@ class BrokerOptions(TlsOptions):
     )
     qos: Annotated[int, BeforeValidator(_level)] = Field(
         1,
-        description="1 or 'AtLeastOnce'; 0 or 'AtMostOnce', which may lose messages. "
-        "2 or 'ExactlyOnce' is taken as 1.",
+        description="The quality of service: 1 or 'AtLeastOnce', or 0 or 'AtMostOnce', which may "
+        "lose messages. 2 or 'ExactlyOnce' is treated as 1.",
     )
     username: str | None = Field(None, description="The user's name, if it is not in the URL.")
-    password: SecretStr | None = Field(None, description="The user's password, likewise.")
+    password: SecretStr | None = Field(None, description="The password, if it is not in the URL.")
     client_prefix: str = Field(
-        "tailrace", pattern=r"^[[:graph:]]{0,100}$", description="What client ids start with."
+        "tailrace", pattern=r"^[[:graph:]]{0,100}$", description="The prefix of MQTT client ids."
     )
 
     def address(self) -> SplitResult:
@@ -91,7 +91,7 @@ class MqttSourceOptions(BrokerOptions, MessageSourceOptions):
         1 << 30,
         alias="source.max_backlog",
         gt=0,
-        description="How much may wait unread in checkpoint storage. The rest waits in the broker.",
+        description="The most unread data in checkpoint storage. The rest waits in the broker.",
     )
     on_data_loss: Literal["fail", "skip"] = Field(
         "fail",

@@ -45,7 +45,7 @@ class ServerOptions(TlsOptions):
         "'tls://' turns TLS on, as does any tls option."
     )
     auth_type: Literal["none", "credentials", "jwt"] | None = Field(
-        None, alias="auth.type", description="Never needed: the options below imply it."
+        None, alias="auth.type", description="Optional, since the other auth options imply it."
     )
     username: str | None = Field(None, alias="auth.username", description="The user's name.")
     password: SecretStr | None = Field(
@@ -89,20 +89,20 @@ class NatsSourceOptions(ServerOptions, MessageSourceOptions):
         description="Read only these subjects, separated by commas. They may have wildcards.",
     )
     offset: Literal["earliest", "latest"] = Field(
-        "earliest", alias="source.offset", description="Where the first start begins."
+        "earliest", alias="source.offset", description="Where a new pipeline starts."
     )
     start_sequence: int | None = Field(
-        None, alias="source.start_sequence", ge=1, description="Begin at this sequence instead."
+        None, alias="source.start_sequence", ge=1, description="The sequence number to start at."
     )
     start_time: Moment | None = Field(
         None,
         alias="source.start_time",
-        description="Begin instead at the first message stored since this time, in ISO 8601.",
+        description="Start at the first message stored at or after this time, in ISO 8601.",
     )
     on_data_loss: Literal["fail", "skip"] = Field(
         "fail",
         alias="source.on_data_loss",
-        description="What to do when unread messages are gone, or the stream was made anew.",
+        description="What to do if unread messages are gone, or the stream was created again.",
     )
 
     @property

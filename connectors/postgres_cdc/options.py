@@ -18,21 +18,21 @@ class PostgresCdcOptions(Options):
     table: str = Field(
         min_length=1,
         validation_alias=AliasChoices(*TABLE_NAMES),
-        description="`name` or `schema.name`",
+        description="The table, as `name` or `schema.name`",
     )
     slot: str | None = Field(
         None,
         pattern=r"^[a-z0-9_]{1,63}$",
         validation_alias=AliasChoices(*SLOT_NAMES),
-        description="A replication slot for this table alone, made if it is missing or "
-        "invalidated, and never dropped otherwise. By default the pipeline has its own",
+        description="A replication slot for this table alone. It is created if missing or "
+        "invalidated, and otherwise never dropped. By default the pipeline manages its own",
     )
     publication: str | None = Field(
         None,
         min_length=1,
         validation_alias=AliasChoices("publication", "publication.name"),
-        description="A publication of the table, made if missing and never dropped. "
-        "By default the pipeline has its own",
+        description="A publication that includes the table. It is created if missing, and never "
+        "dropped. By default the pipeline manages its own",
     )
     username: str | None = Field(None, description="Replaces the URL's user")
     password: SecretStr | None = Field(None, description="Replaces the URL's password")

@@ -24,7 +24,7 @@ class RedisOptions(TlsOptions):
     key_prefix: str = Field(
         "",
         validation_alias=AliasChoices("target.key_prefix", "key_prefix"),
-        description="What every key starts with.",
+        description="The prefix of every key.",
     )
     key_column: str | None = Field(
         None,
@@ -38,12 +38,12 @@ class RedisOptions(TlsOptions):
         "Without it, each column is a field.",
     )
     username: str | None = Field(None, description="The user's name, if it is not in the address.")
-    password: SecretStr | None = Field(None, description="The password, likewise.")
+    password: SecretStr | None = Field(None, description="The password, if not in the address.")
 
     def url(self) -> SplitResult:
         url = parse_url(self.address, "address", {"redis": 6379, "rediss": 6379})
         if url.query or not (url.path.strip("/") or "0").isdecimal():
-            raise OptionError("address", "An address may end in a database's number, and no more.")
+            raise OptionError("address", "Only a database's number may follow the host and port.")
         return url
 
     def check(self) -> None:
@@ -58,9 +58,9 @@ class RedisLookupOptions(RedisOptions, MessageSourceOptions):
     """The options of a Redis table that is looked up."""
 
     cache_ttl: Duration | None = Field(
-        None, alias="lookup.cache.ttl", description="Arroyo's. Nothing is cached, so it is met."
+        None, alias="lookup.cache.ttl", description="Ignored, since nothing is cached. From Arroyo."
     )
-    cache_bytes: Size | None = Field(None, alias="lookup.cache.max_bytes", description="Likewise.")
+    cache_bytes: Size | None = Field(None, alias="lookup.cache.max_bytes", description="Ignored.")
 
 
 class RedisSinkOptions(RedisOptions, MessageSinkOptions):

@@ -27,13 +27,13 @@ class SqlSinkOptions(SqlOptions):
 
     marker_table: str | None = Field(
         None,
-        description="Where commits are recorded. By default tailrace_commits, in the table's "
-        "schema.",
+        description="The table that records commits. By default tailrace_commits, in the target "
+        "table's schema.",
     )
     schema_evolution: Literal["none", "add_columns"] | None = Field(
         None,
-        description="Whether nullable columns that the table lacks are added. By default only to "
-        "a table that Tailrace made.",
+        description="Whether to add nullable columns that the table lacks. By default they are "
+        "added only to a table that Tailrace created.",
     )
 
 
@@ -56,7 +56,7 @@ class SqlSourceOptions(SqlOptions):
         validation_alias=AliasChoices(
             "lookup.cache.ttl", "lookup.partial-cache.expire-after-write"
         ),
-        description="How long a lookup's answer is used. '0s' turns the cache off.",
+        description="How long a lookup's result is cached. '0s' turns the cache off.",
     )
     cache_rows: int = Field(
         1_000_000,
@@ -65,7 +65,7 @@ class SqlSourceOptions(SqlOptions):
         description="The most rows and missing keys in each task's cache.",
     )
     cache_bytes: Size = Field(
-        64 << 20, alias="lookup.cache.max_bytes", description="The most that each cache holds."
+        64 << 20, alias="lookup.cache.max_bytes", description="The size limit of each task's cache."
     )
     caches_misses: bool = Field(
         True,

@@ -43,13 +43,13 @@ class EndpointOptions(TlsOptions):
 
     endpoint: SecretStr = Field(
         validation_alias=AliasChoices("endpoint", "url"),
-        description="The server's URL. Messages show only its host and port.",
+        description="The server's URL. Errors and logs show only its host and port.",
     )
-    headers: SecretStr | None = Field(None, description="As in 'Name: value, Other: value'.")
+    headers: SecretStr | None = Field(None, description="Headers, as 'Name: value, Other: value'.")
     named_headers: dict[str, SecretStr] = Field(
         default_factory=dict,
         alias="headers.*",
-        description="One header, whose value may hold any commas and colons.",
+        description="One header, as in 'headers.Accept'. Its value may hold commas and colons.",
     )
 
 

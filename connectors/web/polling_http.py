@@ -26,22 +26,22 @@ class PollingOptions(FeedOptions):
         None, description="The request's body. Its Content-Type is JSON, unless headers give one."
     )
     poll_interval: Duration = Field(
-        timedelta(seconds=1), gt=timedelta(), description="From one request's start to the next's."
+        timedelta(seconds=1), gt=timedelta(), description="The time between the starts of requests."
     )
     poll_interval_ms: int | None = Field(
-        None, gt=0, lt=1 << 40, description="The same, in milliseconds."
+        None, gt=0, lt=1 << 40, description="The poll_interval as a number of milliseconds."
     )
     emit_behavior: Annotated[Literal["all", "changed"], BeforeValidator(str.lower)] = Field(
         "all", description="Whether to read every response, or those that differ from the last."
     )
     request_timeout: Duration = Field(
-        timedelta(seconds=30), gt=timedelta(), description="For a request and its whole response."
+        timedelta(seconds=30), gt=timedelta(), description="The time limit of each request."
     )
     max_body_size: Size = Field(
         16 << 20,
         gt=0,
         le=1 << 29,
-        description="A larger response fails the pipeline. It holds after gzip too.",
+        description="The largest response, also once decompressed. More fails the pipeline.",
     )
 
 

@@ -20,7 +20,7 @@ class WebSocketOptions(FeedOptions):
     """The options of a `websocket` table."""
 
     subscription_message: SecretStr | None = Field(
-        None, description="Text to send each time it connects."
+        None, description="A text message to send on each new connection."
     )
     subscription_messages: dict[str, SecretStr] = Field(
         default_factory=dict,

@@ -60,7 +60,7 @@ class FeedOptions(EndpointOptions, MessageSourceOptions):
     max_backlog: Size = Field(
         64 << 20,
         gt=0,
-        description="While this much waits unread in checkpoint storage, nothing more is received.",
+        description="The most unread data in checkpoint storage. At this size, receiving pauses.",
     )
 
 

@@ -15,27 +15,27 @@ class HttpOptions(MessageSourceOptions):
 
     port: int = Field(ge=1, le=65_535, description="The port to listen on.")
     token: SecretStr | None = Field(
-        None, description="Requests must carry 'Authorization: Bearer TOKEN'."
+        None, description="The token that requests must send as 'Authorization: Bearer TOKEN'."
     )
     host: str = Field(
         "127.0.0.1",
-        description="The address to listen on. Beyond loopback it needs a token, and TLS or "
-        "insecure.",
+        description="The IP address to listen on. Any but loopback needs a token, and either "
+        "tls.cert_file or insecure.",
     )
     cert_file: str | None = Field(
         None, alias="tls.cert_file", description="Serve HTTPS with this PEM certificate chain."
     )
     key_file: str | None = Field(
-        None, alias="tls.key_file", description="Its private key, unless that is in the same file."
+        None, alias="tls.key_file", description="The private key, if not in tls.cert_file."
     )
     insecure: bool = Field(
         False, description="'true' allows plain HTTP beyond loopback, as behind a TLS proxy."
     )
     max_body_size: Size = Field(
-        16 << 20, gt=0, le=1 << 29, description="A larger body gets 413. It holds after gzip too."
+        16 << 20, gt=0, le=1 << 29, description="The largest body, also once decompressed."
     )
     max_backlog: Size = Field(
-        64 << 20, gt=0, description="While it is behind by this much, requests get 429."
+        64 << 20, gt=0, description="The most unread data, beyond which requests get 429."
     )
     request_timeout: Duration = Field(
         timedelta(seconds=30),
@@ -43,7 +43,7 @@ class HttpOptions(MessageSourceOptions):
         description="How long a client may take over a request's headers, and again over its body.",
     )
     skip_trimmed: bool = Field(
-        False, description="'true': after a rewind, go on without events that the log has dropped."
+        False, description="'true': after a rewind, skip events that the log has deleted."
     )
 
     @property

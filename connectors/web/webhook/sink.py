@@ -56,10 +56,10 @@ class WebhookOptions(EndpointOptions, MessageSinkOptions):
         description="Send JSON arrays of up to this many rows. By default, a request is one row.",
     )
     concurrency: int = Field(
-        8, ge=1, le=64, description="Requests under way at once, for each worker."
+        8, ge=1, le=64, description="The most requests in flight, for each worker."
     )
     request_timeout: Duration = Field(
-        timedelta(seconds=30), gt=timedelta(), description="For a request and its whole response."
+        timedelta(seconds=30), gt=timedelta(), description="The time limit of each request."
     )
     retry_timeout: Duration = Field(
         timedelta(minutes=1),
