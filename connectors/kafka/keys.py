@@ -22,7 +22,7 @@ class Key:
         named = [column_named(table, option, name) for name in written]
         self.columns = [name for name in dict.fromkeys(named) if name] or list(table.primary_key)
         if table.primary_key and set(self.columns) != set(table.primary_key):
-            raise OptionError(option, "With a PRIMARY KEY, that is the message's key.")
+            raise OptionError(option, "With a PRIMARY KEY, the key must be its columns.")
         self.format = options.key_format or ("raw" if only_column else "json")
         if self.format == "raw" and len(self.columns) > 1:
             raise OptionError("key.format", "A 'raw' key has exactly one column.")
@@ -36,7 +36,7 @@ class Key:
         prefix = self._options.key_prefix
         schema = pa.schema(field.with_name(field.name.removeprefix(prefix)) for field in fields)
         if len(set(schema.names)) < len(schema):
-            raise OptionError("key.fields-prefix", "Without it, two key columns have one name.")
+            raise OptionError("key.fields-prefix", "Without the prefix, two columns have one name.")
         return replace(table, schema=schema, primary_key=(), changes=False)
 
     def format_options(self, *shared: str) -> dict[str, Any]:

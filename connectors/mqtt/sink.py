@@ -62,7 +62,7 @@ class MqttSink(Sink[MqttSinkOptions]):
             connection.check_qos(self.options.qos, connection.highest_qos)
             if self.options.retain and not connection.can_retain:
                 raise TailraceError(
-                    f"The option 'retain' is set, but {connection.name} retains nothing."
+                    f"Remove the option 'retain': {connection.name} retains nothing."
                 )
         except TailraceError:
             connection.close()

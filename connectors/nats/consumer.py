@@ -60,12 +60,12 @@ class Consumer:
         is_drained = status[:3] in _NOTHING_MORE
         if not deliveries:
             if not is_drained:
-                raise OutageError(f"{server} dropped our consumer: {status.decode()}.")
+                raise OutageError(f"{server} dropped the table's consumer: {status.decode()}.")
             return None, True
         messages = Messages(deliveries)
         self._delivered += len(deliveries)
         if messages.numbers[-1] != self._delivered:
-            raise OutageError(f"{server} dropped messages on their way here.")
+            raise OutageError(f"{server} dropped messages during their delivery.")
         return messages, is_drained
 
     def delete(self) -> None:

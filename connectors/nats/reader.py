@@ -171,7 +171,7 @@ class NatsReader(Reader):
             return
         self._report_loss(
             f"The stream {self._stream} is not the one that table {self._table.name} read up to "
-            f"sequence {self._position.next - 1}: it was made anew, or has lost its last messages.",
+            f"sequence {self._position.next - 1}: it was recreated, or has lost its last messages.",
             "read it from its start",
         )
         self._position = Position(info["created"], 1, self._end)

@@ -119,7 +119,7 @@ class NatsSink(StagedSink[NatsSinkOptions]):
         config = info["config"]
         if config.get("no_ack"):
             raise TailraceError(
-                f"The stream {stream} has no_ack set, so rows could be lost unseen."
+                f"The stream {stream} has no_ack set, so lost rows would go unnoticed. Unset it."
             )
         limits = (connection.max_payload, config.get("max_msg_size", -1))
         size_limit = min(int(limit) for limit in limits if limit > 0)

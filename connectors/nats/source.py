@@ -92,7 +92,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
         if options.start_time:
             start_us = since_1970_us(options.start_time)
             if start_us > time.time() * 1e6:
-                raise TailraceError(f"The source.start_time of {self.table.name} is yet to come.")
+                raise TailraceError(f"The source.start_time of {self.table.name} is in the future.")
             moment = f"{np.datetime64(max(start_us, 0), 'us')}Z"
             probe = Consumer(
                 connection, stream, None, deliver_policy="by_start_time", opt_start_time=moment

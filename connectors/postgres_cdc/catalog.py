@@ -72,7 +72,7 @@ def find_table(
     if was_read and not members:
         raise TailraceError(
             f"The table {name} in {server.name} has been dropped or renamed. Give it its name "
-            "back or create it anew, and run again. To read another table, name that in the "
+            "back or create it again, and run again. To read another table, name that in the "
             "script, and go on with --allow-state-loss."
         )
     if not members:

@@ -99,9 +99,8 @@ class TableReader(Reader):
         if identity.system != position.system:
             raise TailraceError(
                 f"{subscription.server.name} is not the server that this pipeline has been "
-                "reading: its system identifier differs. Mend the url. To read this server "
-                "instead, give the table another name in the script, and go on with "
-                "--allow-state-loss."
+                "reading: its system identifier differs. Check the option 'url'. To read this "
+                "server instead, rename the table in the script, and use --allow-state-loss."
             )
         self._connect()
         subscription.drop_abandoned_publications(self._connection)
@@ -278,7 +277,7 @@ class TableReader(Reader):
                     log.messages, numbers, self._relation, position.generation
                 )
                 if log.is_backlog(numbers) and self._may_have_failed_before(chunk):
-                    self._copy_again("its log holds a bad value, which may have been mended since")
+                    self._copy_again("its log holds a bad value, which may have been fixed since")
                     chunk = self._chunks.nothing(position.generation)
         return replace(chunk, caught_up=log.is_caught_up)
 

@@ -187,8 +187,8 @@ class Subscription:
             return "its replication slot was gone"
         if not slot.fits:
             raise TailraceError(
-                f"The replication slot {self.slot} in {self.server.name} is not a pgoutput slot of "
-                "this database. Name another."
+                f"The replication slot {self.slot} in {self.server.name} is not a pgoutput slot "
+                "of this database. Name another in the option 'slot'."
             )
         if slot.is_lost:
             return "its replication slot was invalidated, as by max_slot_wal_keep_size"

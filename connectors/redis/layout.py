@@ -50,11 +50,11 @@ class Layout:
         if not self._key_columns and not self._prefix:
             raise OptionError("target", "Name the key in 'target.key_prefix'.")
         if options.key_column and len(set(self.identity)) < len(self.identity):
-            raise OptionError("target.field_column", "The field's column is also the key's.")
+            raise OptionError("target.field_column", "Use another column than target.key_column.")
         if table.primary_key and set(table.primary_key) != set(self.identity):
             raise OptionError(
                 "target.key_column",
-                f"The PRIMARY KEY must be what places a row in Redis: {', '.join(self.identity)}.",
+                f"The PRIMARY KEY must be the Redis key and field: {', '.join(self.identity)}.",
             )
         for name in self.identity:
             kind = table.schema.field(name).type

@@ -172,7 +172,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
 
     def _warn_of_loss(self) -> None:
         logger.warning(
-            "%s has lost some of what table %s wrote to it. Keys return when they change.",
+            "%s has lost some of what table %s wrote to it. A key is rewritten when it changes.",
             self._connection.name,
             self.table.name,
         )

@@ -32,7 +32,7 @@ class RecordEncoder:
             raise OptionError("key.format", "A 'raw' key has exactly one column.")
         self.values = MessageEncoder(options, table, self._value_columns(options, table, key))
         if self.values.writes_events and options.value_fields != "ALL":
-            raise OptionError("value.fields-include", "A change event holds the whole row.")
+            raise OptionError("value.fields-include", "With debezium_json, this must be 'ALL'.")
         # A row's deletion must follow its insertion, and only one partition keeps an order.
         self._key = key.columns or (table.schema.names if table.changes else [])
         self._key_table = key.as_table(table, self._key)

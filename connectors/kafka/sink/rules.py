@@ -72,7 +72,7 @@ class TopicRules:
             too_new = pc.greater(millis, now + self._leeway_millis["after"])
             found += [
                 # The client takes 0 to mean now.
-                error_where(as_mask(pc.less(millis, 1)), "its timestamp is not after 1970 began"),
+                error_where(as_mask(pc.less(millis, 1)), "its timestamp is not after 1970-01-01"),
                 error_where(as_mask(too_old), outside("before")),
                 error_where(as_mask(too_new), outside("after")),
             ]

@@ -181,9 +181,9 @@ class Publisher:
                 # As an OptionError, so that a script's earlier brokers and prefix are tried too.
                 raise OptionError(
                     "sink.commit_mode",
-                    f"Cannot tell whether some rows have reached topic {self._cluster.topic}: "
-                    "the offset of the group that records that has expired or was deleted. "
-                    "Nothing was sent. To send them, perhaps again, set sink.commit_mode = "
+                    f"Cannot tell whether some rows have reached topic {self._cluster.topic}: the "
+                    "consumer group that tracks their commit has expired or was deleted. Nothing "
+                    "was sent. To send them, perhaps again, set sink.commit_mode = "
                     "'at_least_once' until the pipeline runs. To leave them out, create the "
                     f"empty file {self._statuses.url_of(parcel, 'done')}.",
                 )

@@ -145,7 +145,7 @@ class Compaction:
 
     def _too_slow(self, partition: int) -> RetryableError:
         topic = self.cluster.topic
-        return RetryableError(f"Cannot read partition {partition} of topic {topic} again in time.")
+        return RetryableError(f"Timed out checking {topic} partition {partition} for compaction.")
 
 
 class TombstoneGuard:

@@ -60,7 +60,7 @@ class RecordDecoder:
         in_value = pa.schema(field for field in table.schema if field.name not in key.only_here)
         if key.only_here and (options.format == "debezium_json" or not len(in_value)):
             raise OptionError(
-                "value.fields-include", "The value must hold a column, and a change event all."
+                "value.fields-include", "'EXCEPT_KEY' needs a non-key column, and no debezium_json."
             )
         self.values = MessageDecoder(options, replace(table, schema=in_value))
         self.reads_upserts = bool(table.primary_key) and not self.values.emits_changes

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 READ_ANEW = (
-    "To read the topic anew and correct the updating sinks, give the table another name, and run "
-    "or update the pipeline with --allow-state-loss."
+    "To read the topic from the start and correct the updating sinks, give the table another "
+    "name, and run or update the pipeline with --allow-state-loss."
 )
 
 

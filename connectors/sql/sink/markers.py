@@ -71,10 +71,10 @@ class Markers:
 
     def no_record_of(self, parcel: Parcel) -> TailraceError:
         return TailraceError(
-            f"Cannot commit parcel {parcel.number} of the writer {parcel.writer}: the table "
-            f"{self._name} in {self._database.address} has no record of what came before it. "
-            "Was the database replaced, or restored from a backup? Nothing was changed. "
-            f"Point the sink at the right database, or {START_OVER}."
+            f"Cannot commit a checkpoint's rows ({parcel.id}): the table {self._name} in "
+            f"{self._database.address} has no record of the commits before them. Was the database "
+            "replaced, or restored from a backup? Nothing was changed. Point the sink at the "
+            f"right database, or {START_OVER}."
         )
 
     def last_parcel(self, writer: str) -> int | None:

@@ -66,7 +66,7 @@ def test_a_start_is_resolved_once(bench, server, stream, source):
         assert ids_in(poll_until_caught_up(bench.reader(source(**options), split))) == ids, options
     with pytest.raises(TailraceError, match=r"the next one in stream \w+ is 5"):
         source(**{"source.start_sequence": 9}).splits(None)
-    with pytest.raises(TailraceError, match="yet to come"):
+    with pytest.raises(TailraceError, match="is in the future"):
         source(**{"source.start_time": "2999-01-01"}).splits(None)
 
 
@@ -130,7 +130,7 @@ def test_a_stream_that_was_made_anew(bench, server, stream, source):
     server.api(f"STREAM.DELETE.{stream}")
     server.publish(server.new_stream(stream), payloads([7, 8, 9]))
     for each in (reader, bench.reader(source(), split)):
-        with pytest.raises(TailraceError, match="was made anew"):
+        with pytest.raises(TailraceError, match="was recreated"):
             poll_rows(each, 1)
     assert ids_in(poll_until_caught_up(bench.reader(source(**SKIP), split))) == [7, 8, 9]
 
