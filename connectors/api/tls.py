@@ -16,6 +16,27 @@ class TlsFiles(NamedTuple):
     cert: str | None
     key: str | None
 
+    def load(
+        self, table: Table, prefix: str, default: ssl.SSLContext | None = None
+    ) -> ssl.SSLContext:
+        """Make a context of the files. Errors name the options, which start with `prefix`."""
+        ca, cert, key = self
+        if key and not cert:
+            problem = f"Table {table.name} has a {prefix}.key_file, but no {prefix}.cert_file."
+            raise OptionError(f"{prefix}.key_file", problem)
+        loading = f"{prefix}.ca_file {ca}"
+        try:
+            context = default if default and not ca else ssl.create_default_context(cafile=ca)
+            if cert:
+                loading = f"{prefix}.cert_file {cert}"
+                loading += f" with {prefix}.key_file {key}" * bool(key)
+                # With no password at all, OpenSSL would ask the terminal for one.
+                context.load_cert_chain(cert, key, password="")
+        except OSError as error:
+            problem = f"Table {table.name} cannot load {loading}: {error.strerror}."
+            raise TailraceError(problem) from None
+        return context
+
 
 class TlsOptions(Options):
     """A base for options: `tls.ca_file`, `tls.cert_file` and `tls.key_file`."""
@@ -47,18 +68,4 @@ class TlsOptions(Options):
 
     def tls_context(self, table: Table, default: ssl.SSLContext | None = None) -> ssl.SSLContext:
         """Load the files. Without `tls.ca_file`, trust `default`, or the system's authorities."""
-        ca, cert, key = self.tls_files(table)
-        if key and not cert:
-            problem = f"Table {table.name} has a tls.key_file, but no tls.cert_file."
-            raise OptionError("tls.key_file", problem)
-        loading = f"tls.ca_file {ca}"
-        try:
-            context = default if default and not ca else ssl.create_default_context(cafile=ca)
-            if cert:
-                loading = f"tls.cert_file {cert}" + f" with tls.key_file {key}" * bool(key)
-                # With no password at all, OpenSSL would ask the terminal for one.
-                context.load_cert_chain(cert, key, password="")
-        except OSError as error:
-            problem = f"Table {table.name} cannot load {loading}: {error.strerror}."
-            raise TailraceError(problem) from None
-        return context
+        return self.tls_files(table).load(table, "tls", default)

@@ -14,6 +14,7 @@ from uuid import UUID
 import httpx
 
 from tailrace.connectors import OutageError, RetryableError, RetryPolicy, Table, TailraceError
+from tailrace.connectors.api.tls import TlsFiles
 from tailrace.connectors.formats.message_options import SchemaOptions, headers_of
 
 _TIMEOUT_SECONDS = 5
@@ -228,21 +229,8 @@ class SchemaRegistry:
     def _tls(self) -> ssl.SSLContext | None:
         options = self._options
         files = (options.registry_ca_file, options.registry_cert_file, options.registry_key_file)
-        authority, certificate, key = (name and self._table.resolve(name) for name in files)
-        if not (authority or certificate):
-            return None
-        try:
-            context = ssl.create_default_context(cafile=authority)
-        except OSError as error:
-            raise TailraceError(f"Cannot read schema_registry.ca_file: {error}.") from None
-        try:
-            if certificate:
-                context.load_cert_chain(certificate, key, password="")  # Never ask a terminal.
-        except OSError as error:
-            raise TailraceError(
-                f"Cannot read schema_registry.cert_file, or its unencrypted key: {error}."
-            ) from None
-        return context
+        found = TlsFiles(*(self._table.resolve(name) if name else None for name in files))
+        return found.load(self._table, "schema_registry") if any(found) else None
 
 
 def _context_of(subject: str) -> str:
