@@ -12,6 +12,7 @@ A `<!-- test: NOTE -->` above a block says what the prose tells a person:
 import doctest
 import itertools
 import os
+import re
 import shlex
 import subprocess
 import time
@@ -21,6 +22,8 @@ import psutil
 from support.workspace import free_port, is_alive, wait_until
 
 _PATIENCE_SECONDS = 90
+# A command says what it waits for only if that takes a while, as it may on a busy machine.
+_PROGRESS = re.compile(r"(?m)^[A-Z][a-z]+ing(, waiting for .*)?\.\n")
 
 
 class Reader:
@@ -99,4 +102,4 @@ class Reader:
 
 def is_as_shown(output, shown):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    return doctest.OutputChecker().check_output(shown, output, flags)
+    return doctest.OutputChecker().check_output(shown, _PROGRESS.sub("", output), flags)

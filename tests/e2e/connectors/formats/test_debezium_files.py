@@ -63,7 +63,7 @@ def test_with_no_key_a_later_run_checks_retractions_and_truncates(workspace):
     workspace.write_rows("in/1.json", [event("c", after=row(n)) for n in range(2)])
     workspace.run()
     workspace.write_rows("in/2.json", [event("d", before=row(0, None, None))])
-    assert "METADATA column needs a PRIMARY KEY" in workspace.run(expect=1).stderr
+    assert "Declare the table's PRIMARY KEY" in workspace.run(expect=1).stderr
     workspace.write_rows("in/2.json", [event("t"), event("c", after=row(5))])
     workspace.run("--parallelism", 2)
     assert has_rows(workspace, row(5))
