@@ -79,7 +79,7 @@ def _print_listing(found: Mapping[str, Any]) -> None:
         print(f"\n{table['name']}: {rows}, {table['bytes']:,} bytes")
         print(textwrap.indent(printable(f"{table['description']}\n({columns})"), "  "))
     if not found["tables"]:
-        print("\nIts queries keep no state.")
+        print("\nIts queries keep no state that can be shown.")
     splits = [each | {"position": _phrase(each["position"])} for each in found["sources"]]
     if splits:
         print("\nRead positions:")

@@ -174,8 +174,8 @@ def identified(
 ) -> pb.State:
     """Give a state the fingerprints by which an edit finds it and picks among its columns.
 
-    `inputs` has each port's columns as the operator takes them, and `results` the computed columns
-    that it stores.
+    `inputs` has, for each port, the columns that the state stores or aggregates, keys first.
+    `results` has the computed columns that it stores. An edit that needs any other loses the state.
     """
     identity = relation.identity
     assert identity is not None

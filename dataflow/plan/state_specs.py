@@ -6,11 +6,13 @@ function is given the node and a node that feeds its first port. It returns:
 - `label`: what messages call the operator.
 - `tables`: each table that the operator opens, with its part, its key and where each leading column
   comes from. An edit rearranges stored columns by this, and `tailrace state` names them by it. A
-  worker refuses to start an operator whose tables differ.
+  worker refuses to start an operator whose tables differ. `tailrace state` hides a table unless it
+  has a `view`, and reads the spec from the checkpoint.
 - `holds_result`, if the operator implements `whole_result`. An edit can then correct its output.
 - `awaits_watermark`, if some results wait for the watermark.
+- `ordered_ports`, if the result depends on the order in which a port's rows arrive.
 
-plan.proto explains the other fields. `_retraction_filter` is the smallest example.
+plan.proto explains the other fields. `_top_n` is a small example.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -40,7 +42,10 @@ def spec_of(node: Node, feeders: Sequence[Node]) -> StateSpec:
     """Describe a node's state, given a node that feeds each of its ports."""
     kind = node.WhichOneof("operator") or ""
     if kind not in _SPECS:
-        raise TailraceError(f"This version of Tailrace has no state spec for the node {node.id}.")
+        raise TailraceError(
+            f"This version of Tailrace has no state spec for the node {node.id}. "
+            "A new operator needs a function in dataflow/plan/state_specs.py."
+        )
     if not node.state.fingerprint and kind not in _FOUND_BY_NAME:
         raise TailraceError(
             f"The state of {node.id} has no fingerprint: the plan is from before Tailrace 0.1.0, "

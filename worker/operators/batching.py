@@ -55,8 +55,8 @@ class BatchingOperator(Operator):
 
     A subclass opens its tables in `__init__`, after calling this class's, and implements `apply`.
     The buffer is applied when it is full and at every barrier, so a checkpoint never lacks buffered
-    rows. A watermark does not flush it: a subclass that overrides `on_watermark` calls `flush`
-    first.
+    rows. A watermark does not flush it: a subclass that goes by event time, or whose output a
+    window may follow, calls `flush` first in `on_watermark`.
 
     State TTL needs no code in a subclass. If the plan gives the node one, this class records when
     each key was last seen, and removes expired keys from each table that has no `time_column`. Each

@@ -35,7 +35,8 @@ def build_operator(node: Node, context: Context) -> Operator:
     if (build := _OPERATORS.get(node.WhichOneof("operator") or "")) is None:
         raise TailraceError(
             f"This worker cannot run the operator {node.id}. "
-            "Give it the same version of Tailrace as its controller."
+            "Give it the same version of Tailrace as its controller. "
+            "A new operator needs a line in worker/operators/catalog.py."
         )
     operator = build(node, context)
     if node.HasField("state"):
@@ -67,7 +68,9 @@ def _check_tables(node: Node, context: Context) -> None:
         )
         if not is_alike or layout.key_count != table.key_count:
             raise TailraceError(
-                f"{node.id} and its state spec differ in the columns of table '{table.part}'."
+                f"{node.id} and its state spec differ in its table '{table.part or 'main'}'. "
+                f"The spec has {len(table.columns)} columns with {table.key_count} keys, and the "
+                f"table {', '.join(map(str, layout.schema.types))} with {layout.key_count} keys."
             )
 
 
