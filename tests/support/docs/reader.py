@@ -102,4 +102,5 @@ class Reader:
 
 def is_as_shown(output, shown):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    return doctest.OutputChecker().check_output(shown, _PROGRESS.sub("", output), flags)
+    forms = (output, _PROGRESS.sub("", output))
+    return any(doctest.OutputChecker().check_output(shown, each, flags) for each in forms)

@@ -179,9 +179,17 @@ class Topic:
 
     def await_partitions(self, count):
         self.partitions = count
-        self.broker.admin.list_topics(self.name, 60)
+        self._refresh(self.broker.admin)
         self.ends()
-        self.broker.producer.list_topics(self.name, 60)
+        self._refresh(self.broker.producer)
+
+    def _refresh(self, client):
+        def answered():
+            # A client's connection may have been closed while another test froze the broker.
+            with contextlib.suppress(KafkaException):
+                return client.list_topics(self.name, 60)
+
+        wait_until(answered, "the topic's metadata")
 
     def ends(self, isolation=IsolationLevel.READ_UNCOMMITTED):
         asked = {TopicPartition(self.name, n): OffsetSpec.latest() for n in range(self.partitions)}
