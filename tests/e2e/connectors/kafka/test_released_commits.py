@@ -14,9 +14,9 @@ pytestmark = pytest.mark.xdist_group("kafka")
 
 # These name methods of the released version.
 CRASHES = [
-    in_soak(("crash_at", "before:tailrace.connectors.staged:StagedSink.commit", 1)),
+    in_soak(("crash_at", "before:connectors.staged:StagedSink.commit", 1)),
     # One sink has published and not yet deleted its parcel, and the other has not begun.
-    ("crash_at", "after:tailrace.connectors.kafka.sink:KafkaSink.publish", 1),
+    ("crash_at", "after:connectors.kafka.sink:KafkaSink.publish", 1),
     ("kafka_crash",),
 ]
 
