@@ -31,6 +31,16 @@ class Split:
 
 
 @dataclass(frozen=True)
+class History:
+    """What a source can still give of the records that a pipeline has read from a split."""
+
+    start: bytes | None
+    """The position of the first of them that it still has. None if it has none of the split."""
+    missing: str | None = None
+    """If some are gone: which, and from when it has them, as a sentence for the user."""
+
+
+@dataclass(frozen=True)
 class Problems:
     """Records that could not be decoded."""
 
@@ -157,6 +167,15 @@ class Reader(ABC):
     @abstractmethod
     def position(self) -> bytes:
         """Where a new reader would go on from."""
+
+    def stop_at(self, end: Split) -> None:
+        """Read only the records that the running pipeline had read when its split was at `end`.
+
+        A source with history needs it. A backfill calls it before the first poll, and again with
+        later ends. Polls give ENDED once the reader is there, until the end moves. A reader that
+        is then opened at `position()` must go on with exactly the records that follow `end`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no stop_at()")
 
     def close(self) -> None:
         """Release files and connections."""

@@ -41,6 +41,12 @@ class Runtime:
     """Whether later runs will look for more input, so that having none yet is no error."""
     controller: Link | None = None
     """The link to the controller, for workflows' tables. It is not part of the plugin API."""
+    backfill: str | None = None
+    """Hex digits that name the backfill, for a source that reads its history beside the pipeline.
+
+    It must then leave alone what the pipeline holds upstream, also in `forget`. What it needs there
+    for itself, it names with these digits.
+    """
 
     @cached_property
     def folder(self) -> Folder:

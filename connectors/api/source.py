@@ -13,7 +13,7 @@ from typing import ClassVar, Generic, TypeVar
 import pyarrow as pa
 
 from tailrace.connectors.api.lookup import Lookup
-from tailrace.connectors.api.reader import Chunk, Problems, Reader, Split
+from tailrace.connectors.api.reader import Chunk, History, Problems, Reader, Split
 from tailrace.connectors.api.runtime import Runtime
 from tailrace.connectors.api.table import Options, Table
 from tailrace.dataflow.errors import UsageError
@@ -90,6 +90,27 @@ class SourceCleanup:
 
     def forget(self) -> None:
         """Release what the pipeline holds upstream: it will never read this table again."""
+
+
+class SourceHistory:
+    """The optional members of a source that can give its records again, for a backfill.
+
+    A backfill calls neither `splits` nor `acknowledge`. It takes the running pipeline's splits,
+    opens each at the start of its history, and tells the reader where to stop.
+    """
+
+    @property
+    def has_history(self) -> bool:
+        """Whether it has `history_of`, and its readers have `stop_at`."""
+        return False
+
+    def history_of(self, split: Split) -> History:
+        """Say from where to read again what the pipeline has read of a split, up to its position.
+
+        It must change nothing upstream, since a dry run asks too. A source of row edits gives the
+        position of a new snapshot instead, and its reader stops anywhere at or after the end.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no history_of()")
 
 
 class SourceChanges:
@@ -177,6 +198,7 @@ class Source(
     SourceEventTime,
     SourceScheduling,
     SourceCleanup,
+    SourceHistory,
     SourceChanges,
     SourceLookups,
     SourceInspection,
