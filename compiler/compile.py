@@ -19,6 +19,7 @@ def compile_sql(
     filename: str,
     base_folder: str,
     variables: Mapping[str, str],
+    includes: Mapping[str, str] | None = None,
     output: str = "json",
     udf_files: Mapping[str, str] | None = None,
     inferred: Callable[[], Mapping[str, bytes]] = dict,
@@ -27,6 +28,7 @@ def compile_sql(
 ) -> Plan:
     """Compile a script, or raise CompileError. `output` is the format of a bare SELECT's rows.
 
+    `includes` holds each included file by its path from the script's folder: none is read here.
     `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
     `inferred` gives that field of the plan which this one resumes, and is called only if needed.
     `given_tables` holds the options of tables that the script may use without defining them.
@@ -42,20 +44,22 @@ def compile_sql(
     from tailrace.compiler.scalars import udfs
     from tailrace.compiler.syntax.ast import Select
     from tailrace.compiler.syntax.diagnostics import located
-    from tailrace.compiler.syntax.statements import parse_script
+    from tailrace.compiler.syntax.sources import Sources
+    from tailrace.compiler.syntax.statements import parse_sources
     from tailrace.dataflow.udfs import inspection
 
     # Never lowered again: another thread may be compiling.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.PYTHON_FRAMES))
     base_folder = os.path.abspath(base_folder)
+    sources = Sources(text, includes or {}, filename)
     try:
-        statements = with_given_tables(parse_script(text, variables), given_tables or {})
+        statements = with_given_tables(parse_sources(sources, variables), given_tables or {})
         is_bare_select = bool(statements) and isinstance(statements[-1], Select)
         inferences = Inferences(dict if is_bare_select else inferred)
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
         with udfs.declared(inspection.inspect_files(files)):
             writes, settings = bind_script(
-                statements, text, base_folder, output, inferences, build_connector
+                statements, sources.text, base_folder, output, inferences, build_connector
             )
             nodes = lower(rewrite(writes, settings.state_ttl_us, table_ttls(statements)))
         expiries = (each for n in nodes for each in (n.state.expiry, n.last_seen.expiry))
@@ -71,7 +75,7 @@ def compile_sql(
         )
         return add_missing_specs(plan)
     except SqlError as error:
-        raise located(error, text, filename) from None
+        raise located(error, sources) from None
     except RecursionError:
         too_deep = SqlError("The script is nested too deeply. Move inner parts into views.", 0)
-        raise located(too_deep, text, filename) from None
+        raise located(too_deep, sources) from None

@@ -8,6 +8,9 @@ EXPRESSION_DEPTH = 400
 # What writing out aliases may add to one SELECT, and computed columns to one another.
 ALIAS_TERMS = 10_000
 COMPUTED_CHARACTERS = 100_000
+# What expanding macros may add to a script, and LIKE to all of its tables.
+MACRO_TERMS = 50_000
+INHERITED_PARTS = 100_000
 # Filters, projections and aggregates between a table and a sink.
 QUERY_STEPS = 200
 # The routes from tables to one relation. A view that is named twice doubles them.

@@ -46,8 +46,10 @@ class UsageError(TailraceError):
 class CompileError(UsageError):
     """`file:line:column: message`, then the line with a caret, then what to write instead."""
 
-    def __init__(self, report: str, line: int, column: int) -> None:
-        super().__init__(report, line, column)
+    def __init__(self, report: str, line: int, column: int, include: str | None = None) -> None:
+        super().__init__(report, line, column, include)
+        self.include = include
+        """The name of the included file that the error is in. None for the script itself."""
         self.line = line
         self.column = column
 

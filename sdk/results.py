@@ -70,6 +70,8 @@ class _Definition(TypedDict):
     """In seconds."""
     query: str
     variables: dict[str, str]
+    includes: dict[str, str]
+    """The text of each included file, by its path."""
     udfs: list[str]
     """The names of its files of Python functions."""
 

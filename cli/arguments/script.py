@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tailrace.dataflow.errors import UsageError
-from tailrace.udfs.files import read_script, read_udf_files
+from tailrace.dataflow.scripts.files import ScriptFiles, read_script
+from tailrace.dataflow.scripts.flags import variables_in
 
 if TYPE_CHECKING:
     from tailrace.protos.plan_pb2 import Plan
@@ -53,31 +54,16 @@ class Script:
             raise UsageError("Give either a FILE.sql or -e SQL.")
         return cls(read_script(file), str(file), re.sub(r"^[.-]|[^\w.-]", "_", file.stem))
 
-    def compile(
-        self,
-        assignments: list[str] | None,
-        udfs: list[Path] | None,
-        output: str = "json",
-        inferred: Callable[[], Mapping[str, bytes]] = dict,
-    ) -> "Plan":
-        from tailrace.compiler import compile_sql
-
-        return compile_sql(
-            self.text,
-            filename=self.filename,
-            base_folder=os.getcwd(),
-            variables=variables_in(assignments),
-            output=output,
-            udf_files=read_udf_files(udfs or []),
-            inferred=inferred,
-        )
+    def files(self, assignments: list[str] | None, udfs: list[Path] | None) -> ScriptFiles:
+        """Read what the script names, with the command's flags over its own."""
+        return ScriptFiles.read(self.text, self.filename, variables_in(assignments), udfs or None)
 
 
-def variables_in(assignments: list[str] | None) -> dict[str, str]:
-    """Parse the NAME=VALUE pairs of --set."""
-    variables = {}
-    for assignment in assignments or []:
-        name, equals, variables[name] = assignment.partition("=")
-        if not (name and equals):
-            raise UsageError(f"--set takes NAME=VALUE, not {assignment!r}.")
-    return variables
+def compile_files(
+    files: ScriptFiles, output: str = "json", inferred: Callable[[], Mapping[str, bytes]] = dict
+) -> "Plan":
+    """Compile a script, whose relative paths start from the working folder."""
+    from tailrace.compiler import compile_sql
+
+    arguments = files.compiler_arguments()
+    return compile_sql(**arguments, base_folder=os.getcwd(), output=output, inferred=inferred)

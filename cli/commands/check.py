@@ -1,6 +1,13 @@
 """Commands that compile a script and run nothing."""
 
-from tailrace.cli.arguments.script import FileArgument, InlineOption, Script, SetOption, UdfOption
+from tailrace.cli.arguments.script import (
+    FileArgument,
+    InlineOption,
+    Script,
+    SetOption,
+    UdfOption,
+    compile_files,
+)
 
 
 def check(
@@ -11,7 +18,7 @@ def check(
 ) -> None:
     """Compile a script without running it, and report any SQL error."""
     script = Script.given(file, inline)
-    script.compile(sets, udfs)
+    compile_files(script.files(sets, udfs))
     print(f"{script.filename}: OK")
 
 
@@ -24,4 +31,4 @@ def explain(
     """Show a script's plan, and what state each operator keeps and for how long."""
     from tailrace import compiler
 
-    print(compiler.explain(Script.given(file, inline).compile(sets, udfs)))
+    print(compiler.explain(compile_files(Script.given(file, inline).files(sets, udfs))))

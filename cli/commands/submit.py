@@ -20,11 +20,11 @@ from tailrace.cli.arguments.script import (
     Script,
     SetOption,
     UdfOption,
-    variables_in,
 )
 from tailrace.cli.printing import heading, print_json, printable
 from tailrace.cli.target import NameArgument, print_status, waiting_client
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
+from tailrace.dataflow.scripts.flags import variables_in
 from tailrace.results import Updated
 
 DryRunOption = Annotated[

@@ -13,6 +13,7 @@ from tailrace.compiler.bind.tables.options import BuildConnector, TableOptions, 
 from tailrace.compiler.bind.tables.script_tables import MemoryTable, ScriptTable, read_by
 from tailrace.compiler.bind.tables.settings import Settings, bind_settings
 from tailrace.compiler.bind.tables.sinks import BoundInsert, bind_sink, stored_schema
+from tailrace.compiler.bind.tables.unused import unused_names
 from tailrace.compiler.bind.workflows import WorkflowTables
 from tailrace.compiler.dialects.tables import in_our_spelling
 from tailrace.compiler.errors import SqlError
@@ -21,6 +22,7 @@ from tailrace.compiler.scalars import unique_names
 from tailrace.compiler.syntax import ast
 from tailrace.compiler.syntax.ast import Name
 from tailrace.compiler.syntax.nodes import start_of
+from tailrace.compiler.syntax.sources import FILE_BREAK
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.dataflow.text import suggest
 from tailrace.workflows.definition import CONNECTOR
@@ -57,7 +59,7 @@ def bind_script(
         return writes, settings
     raise SqlError(
         "The script has nothing to run.",
-        len(text.rstrip()),
+        len(text.partition(FILE_BREAK)[0].rstrip()),
         "Add INSERT INTO a_table SELECT ..., or end it with a SELECT.",
     )
 
@@ -76,6 +78,8 @@ class _Script:
         self._queries = QueryBinder(
             text, self._read_table, self._read_file, self._lookup_ability, is_bare_select
         )
+        self._unused = unused_names(statements)
+        self._skipped: dict[str, str] = {}
         self._views: dict[str, Scope] = {}
         self._in_memory: dict[str, MemoryTable] = {}
         self._named: dict[str, ScriptTable] = {}
@@ -85,7 +89,9 @@ class _Script:
 
     def create(self, statement: ast.CreateTable | ast.CreateView) -> None:
         self._check_free(name := statement.name)
-        if isinstance(statement, ast.CreateView):
+        if name.key in self._unused:
+            self._skipped[name.key] = name.text
+        elif isinstance(statement, ast.CreateView):
             query = self._queries.query(statement.query)
             self._views[name.key] = query.aliased(name.text, statement.columns)
         elif statement.options:
@@ -153,7 +159,8 @@ class _Script:
         return [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
 
     def _check_free(self, name: Name) -> None:
-        if any(name.key in defined for defined in (self._named, self._views, self._in_memory)):
+        kinds = (self._named, self._views, self._in_memory, self._skipped)
+        if any(name.key in defined for defined in kinds):
             raise SqlError(f"'{name.text}' is already defined.", name.at, "Rename one of them.")
 
     def _check_scans(self) -> None:
@@ -185,6 +192,7 @@ class _Script:
     def _table(self, name: Name, others: Collection[str]) -> ScriptTable:
         if name.key not in self._named:
             known = [*(table.definition.name.text for table in self._named.values()), *others]
+            known += self._skipped.values()
             raise SqlError(
                 f"There is no table '{name.text}'.",
                 name.at,

@@ -55,6 +55,15 @@ class Option:
     value_at: int
 
 
+@dataclass(frozen=True)
+class Like:
+    """A table's LIKE clause."""
+
+    table: Name
+    rules: dict[str, str]
+    """Such as EXCLUDING, for a part such as OPTIONS."""
+
+
 @dataclass
 class CreateTable:
     """A CREATE TABLE statement."""
@@ -64,6 +73,9 @@ class CreateTable:
     watermark: Watermark | None = None
     options: dict[str, Option] = field(default_factory=dict)
     primary_key: list[Name] = field(default_factory=list)
+    like: Like | None = None
+    is_shared: bool = False
+    """It is in an included file, or another table is LIKE it."""
 
     def with_options(self, values: Mapping[str, str]) -> "CreateTable":
         """A copy with options that the script does not spell. Errors point at the table's name."""
@@ -72,13 +84,33 @@ class CreateTable:
         return replace(self, options=self.options | options)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CreateView:
     """A CREATE VIEW statement."""
 
     name: Name
     columns: list[Name]
     query: exp.Expr
+    is_shared: bool = False
+    """It is in an included file."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a macro."""
+
+    name: Name
+    type: exp.Expr | None
+    default: exp.Expr | None
+
+
+@dataclass(frozen=True)
+class CreateMacro:
+    """A CREATE MACRO statement. The parser expands macros, so no later stage sees one."""
+
+    name: Name
+    parameters: list[Parameter]
+    body: exp.Expr
 
 
 @dataclass(frozen=True)
@@ -122,3 +154,4 @@ class CreateWorkflow:
 
 
 Statement = CreateTable | CreateView | CreateWorkflow | Insert | Select | Setting
+Written = Statement | CreateMacro

@@ -7,14 +7,11 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
 from tailrace.compiler.errors import SqlError
+from tailrace.compiler.syntax.nodes import syntax_call
 from tailrace.compiler.syntax.parser import QueryParser
 
 _CLOCK_UNITS = ("DAY", "HOUR", "MINUTE", "SECOND")
 _MONTH_UNITS = ("YEAR", "MONTH")
-
-
-def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
-    return exp.Anonymous(this=name, expressions=list(arguments))
 
 
 class DialectParser(QueryParser):
@@ -27,7 +24,7 @@ class DialectParser(QueryParser):
         "TIMESTAMPADD": lambda self: self._parse_call_with_unit("timestampadd"),
         "TIMESTAMPDIFF": lambda self: self._parse_call_with_unit("timestampdiff"),
         "UNIX_TIMESTAMP": lambda self: self._end_call(
-            "unix_timestamp", self._arguments() or [_call("now")]
+            "unix_timestamp", self._arguments() or [syntax_call("now")]
         ),
         "CURRENT_TIMESTAMP": lambda self: self._parse_clock("now"),
         "CURRENT_TIME": lambda self: self._parse_clock("current_localtime"),
@@ -45,7 +42,7 @@ class DialectParser(QueryParser):
         TokenType.CURRENT_TIME: exp.Localtime
     }
     RANGE_PARSERS: ClassVar = QueryParser.RANGE_PARSERS | {
-        TokenType.IRLIKE: lambda self, this: _call(
+        TokenType.IRLIKE: lambda self, this: syntax_call(
             "regexp_like",
             this,
             self.required(self._parse_bitwise(), "a pattern"),
@@ -107,7 +104,7 @@ class DialectParser(QueryParser):
             self.expect("]")
             if len(arguments) == 1:
                 return exp.Bracket(this=column, expressions=arguments)
-            return _call("make_map", *arguments)
+            return syntax_call("make_map", *arguments)
         if self._curr.token_type in (TokenType.L_PAREN, TokenType.L_BRACE):
             return self._parse_map()
         self._retreat(self._index - 1)
@@ -121,7 +118,7 @@ class DialectParser(QueryParser):
         defaults: dict[str, exp.Expr] = {}
         while self._match_texts(("NULL", "ERROR", "DEFAULT")):
             word, default = self._prev.text.upper(), exp.Null()
-            failure = _call("error", exp.Literal.string("JSON_VALUE found no value"))
+            failure = syntax_call("error", exp.Literal.string("JSON_VALUE found no value"))
             chosen = self.value() if word == "DEFAULT" else failure if word == "ERROR" else default
             self.expect("ON")
             if not self._match_texts(("EMPTY", "ERROR")):
@@ -150,7 +147,9 @@ class DialectParser(QueryParser):
         if this is None or not (negated or self._match(TokenType.JSON)):
             return super()._parse_is(this)
         has_kind = self._match_texts(("VALUE", "SCALAR", "ARRAY", "OBJECT"))
-        test = _call("is_json", this, exp.Literal.string(self._prev.text if has_kind else "value"))
+        test = syntax_call(
+            "is_json", this, exp.Literal.string(self._prev.text if has_kind else "value")
+        )
         return exp.Paren(this=exp.Not(this=test)) if negated else test
 
     def _parse_type(
@@ -162,7 +161,9 @@ class DialectParser(QueryParser):
                 if not re.fullmatch("(?:[0-9a-fA-F]{2})*", following.text):
                     self.fail("Expected pairs of hexadecimal digits, as in X'0A1B'.")
                 self._advance(2)
-                return self._parse_column_ops(_call("unhex", exp.Literal.string(following.text)))
+                return self._parse_column_ops(
+                    syntax_call("unhex", exp.Literal.string(following.text))
+                )
         elif not fallback_to_identifier and self._only_looks_like_a_type():
             return self._parse_column()
         return super()._parse_type(parse_interval, fallback_to_identifier)

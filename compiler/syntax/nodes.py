@@ -6,6 +6,8 @@ from typing import ClassVar
 from sqlglot import exp
 
 SPAN = "span"
+# Marks a call that the parser made from keywords, as date_part from EXTRACT. No macro replaces it.
+IS_SYNTAX = "is_syntax"
 # The intervals that each kind of window needs, in order.
 WINDOW_LENGTHS = {
     "tumble": ("size",),
@@ -32,6 +34,13 @@ class FileTable(exp.Expression):
     """`FROM 'trips.csv'`."""
 
     arg_types: ClassVar = {"this": True, "alias": False}
+
+
+def syntax_call(name: str, *arguments: exp.Expr) -> exp.Expr:
+    """The call that an expression written with keywords stands for."""
+    call = exp.Anonymous(this=name, expressions=list(arguments))
+    call.meta[IS_SYNTAX] = True
+    return call
 
 
 def window_parameters(kind: str) -> str:

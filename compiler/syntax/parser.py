@@ -16,6 +16,7 @@ from tailrace.compiler.syntax.nodes import (
     WINDOW_LENGTHS,
     FileTable,
     WindowTable,
+    syntax_call,
     window_parameters,
 )
 from tailrace.compiler.syntax.tokens import too_deep
@@ -279,7 +280,7 @@ class QueryParser(DuckDBParser):
     def _end_call(self, name: str, arguments: list[exp.Expr]) -> exp.Expr:
         if self._curr.token_type != TokenType.R_PAREN:
             self.fail("Expected ')'.")
-        return exp.Anonymous(this=name, expressions=arguments)
+        return syntax_call(name, *arguments)
 
     def _parse_any_table(self, *args: Any, **kwargs: Any) -> exp.Expr | None:
         table: exp.Expr

@@ -6,8 +6,9 @@ This works on tokens, so it also covers tables that no query uses, and scripts t
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
@@ -16,7 +17,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.ast import KAFKA_CONNECTORS
 from tailrace.compiler.syntax.hints import names_ttl
-from tailrace.compiler.syntax.tokens import BARE_REFERENCE, STRINGS, VARIABLE, Tokenizer
+from tailrace.compiler.syntax.sources import FILE_BREAK
+from tailrace.compiler.syntax.tokens import BARE_REFERENCE, STRINGS, VARIABLE, Tokenizer, shifted
 from tailrace.connectors.api.registry import secret_options
 from tailrace.dataflow.secrets.sealing import reseal, seal, unseal
 from tailrace.dataflow.secrets.spans import (
@@ -36,7 +38,8 @@ _HINT = re.compile(r"/\*\+(?s:.*?)(?:\*/|\Z)")
 _COMMENT_LINE = re.compile(rf"{_HINT.pattern}|(?:(?!/\*|\*/).)+|/\*|\*/")
 # An option or a `--set` within a comment, or within text that has no tokens.
 _LOOSE_OPTION = re.compile(
-    r"""--set[ =]+['"]?([\w.-]+)=['"]?([^\s'"]+)"""
+    r"""--set[ =]+(?:'([\w.-]+)=([^']+)|"([\w.-]+)=([^"]+)"""
+    r"""|([\w.-]+)='([^']+)|([\w.-]+)="([^"]+)|['"]?([\w.-]+)=([^\s'"]+))"""
     r"""|(?<![\w.-])(?=([\w.-]+)['"`]?[\s=:]+'((?:[^']|'')+))"""
 )
 
@@ -52,9 +55,20 @@ class _Value:
     is_declared: bool = False
 
 
-def sealed_script(text: str, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """A script and its variables, with a reference in place of each secret."""
-    script = _Script(text, variables)
+class SealedScript(NamedTuple):
+    """A script as it is stored. The fields have the names that they have in a version."""
+
+    query: str
+    variables: dict[str, str]
+    includes: dict[str, str]
+
+
+def sealed_script(
+    text: str, variables: Mapping[str, str], includes: Mapping[str, str] | None = None
+) -> SealedScript:
+    """A script, its variables and its included files, with a reference in place of each secret."""
+    includes = includes or {}
+    script = _Script([text, *includes.values()], variables)
     edits: list[tuple[int, int, str]] = []
     for value, spans in script.spans.items():
         if (changed := replace_spans(value.text, spans, seal, _ANY_REFERENCE)) != value.text:
@@ -62,7 +76,8 @@ def sealed_script(text: str, variables: Mapping[str, str]) -> tuple[str, dict[st
     edits += script.edits_of_comments(seal)
     # What the query itself uses is data, and is in the plan whatever its name.
     in_query = script.variables_outside_options()
-    return reseal(_edited(text, edits)), {
+    query, *included = reseal(_edited(script.text, edits)).split(FILE_BREAK)
+    values = {
         name: reseal(
             value
             if name in in_query
@@ -70,19 +85,20 @@ def sealed_script(text: str, variables: Mapping[str, str]) -> tuple[str, dict[st
         )
         for name, value in variables.items()
     }
+    return SealedScript(query, values, dict(zip(includes, included, strict=True)))
 
 
-def masked_script(text: str) -> str:
-    """A script of the same length, with stars for its secrets."""
-    script = _Script(text, {})
+def masked_script(text: str, others: Sequence[str] = ()) -> str:
+    """A file of the same length, with stars for its secrets. `others` are the script's files."""
+    script = _Script([text, *others], {})
     edits = list(script.edits_of_comments(_stars))
     for value, spans in script.spans.items():
-        written = text[value.start : value.end]
+        written = script.text[value.start : value.end]
         if (changed := replace_spans(value.text, spans, _stars, _ANY_REFERENCE)) != value.text:
             masked = written.replace(value.text, changed)
             edits.append((value.start, value.end, _stars(written) if masked == written else masked))
     # In a broken script, a value may not be where it belongs.
-    return _with_loose_secrets(_edited(text, edits), _stars, set(), set())
+    return _with_loose_secrets(_edited(script.text, edits)[: len(text)], _stars, set(), set())
 
 
 def unseal_values(tokens: list[Token]) -> None:
@@ -123,12 +139,16 @@ def _value_places(tokens: list[Token]) -> Iterator[tuple[int, int | None]]:
 
 
 class _Script:
-    def __init__(self, text: str, variables: Mapping[str, str]) -> None:
-        self._text, self._variables = text, variables
-        tokenizer = Tokenizer(dialect=DuckDB())
-        with contextlib.suppress(TokenError):
-            tokenizer.tokenize(re.sub("^\ufeff", " ", text))
-        self._tokens: list[Token] = tokenizer.tokens
+    def __init__(self, files: Sequence[str], variables: Mapping[str, str]) -> None:
+        self.text, self._variables = FILE_BREAK.join(files), variables
+        self._tokens: list[Token] = []
+        start = 0
+        for file in files:
+            tokenizer = Tokenizer(dialect=DuckDB())
+            with contextlib.suppress(TokenError):
+                tokenizer.tokenize(re.sub("^\ufeff", " ", file))
+            self._tokens += shifted(tokenizer.tokens, start)
+            start += len(file) + len(FILE_BREAK)
         self._connectors: set[str] = set()
         self.in_variable: dict[str, list[Span]] = defaultdict(list)
         """Where the secrets are in each variable's value."""
@@ -136,7 +156,7 @@ class _Script:
 
     def variables_outside_options(self) -> set[str]:
         blanked = _edited(
-            self._text, [(v.start, v.end, " " * (v.end - v.start)) for v in self.spans]
+            self.text, [(v.start, v.end, " " * (v.end - v.start)) for v in self.spans]
         )
         parts = [blanked[token.start : token.end + 1] for token in self._tokens]
         return set(VARIABLE.findall("".join([*parts, *filter(names_ttl, _HINT.findall(blanked))])))
@@ -144,10 +164,10 @@ class _Script:
     def edits_of_comments(self, change: Callable[[str], str]) -> Iterator[tuple[int, int, str]]:
         """An option that is commented out still holds its password."""
         starts = [0, *(token.end + 1 for token in self._tokens)]
-        ends = [*(token.start for token in self._tokens), len(self._text)]
+        ends = [*(token.start for token in self._tokens), len(self.text)]
         secret_variables = {name for name, spans in self.in_variable.items() if spans}
         for start, end in zip(starts, ends, strict=True):
-            if (comment := self._text[start:end]).strip():
+            if (comment := self.text[start:end]).strip():
                 changed = _with_loose_secrets(comment, change, self._connectors, secret_variables)
                 yield start, end, changed
 
@@ -159,6 +179,7 @@ class _Script:
                 options[clause].append(self._value(self._name_before(index - 1), token))
             elif "://" in self._filled(token.text):
                 yield self._value("path", token)
+        self._connectors = {self._connector(values) for values in options.values()} - {""}
         for values in options.values():
             yield from self._declared(values)
 
@@ -172,15 +193,20 @@ class _Script:
 
     def _value(self, name: str, token: Token) -> _Value:
         if token.token_type not in _QUOTED and (
-            word := BARE_REFERENCE.match(self._text, token.start)
+            word := BARE_REFERENCE.match(self.text, token.start)
         ):
             return _Value(name, word[0], token.start, max(word.end(), token.end + 1))
         return _Value(name, token.text, token.start, token.end + 1)
 
-    def _declared(self, options: list[_Value]) -> list[_Value]:
+    def _connector(self, options: list[_Value]) -> str:
         connector = next((self._filled(v.text) for v in options if v.name == "connector"), "")
-        self._connectors.add(connector := "kafka" if connector in KAFKA_CONNECTORS else connector)
-        declared = secret_options(connector, [value.name for value in options])
+        return "kafka" if connector in KAFKA_CONNECTORS else connector
+
+    def _declared(self, options: list[_Value]) -> list[_Value]:
+        # A table that names no connector may be LIKE any other.
+        connectors = [own] if (own := self._connector(options)) else self._connectors
+        names = [value.name for value in options]
+        declared = {name for each in connectors for name in secret_options(each, names)}
         return [replace(value, is_declared=value.name in declared) for value in options]
 
     def _filled(self, text: str) -> str:
@@ -214,7 +240,7 @@ def _with_loose_secrets(
         for found in _LOOSE_OPTION.finditer(line[0]):
             group = found.lastindex or 0
             name, start = found[group - 1], found.start(group)
-            is_declared = name in secret_variables if group == 2 else False
+            is_declared = found[0].startswith("--set") and name in secret_variables
             is_declared |= any(secret_options(each, [name]) for each in connectors)
             inside = secret_spans(name, found[group], is_declared=is_declared)
             spans += [(start + first, start + last) for first, last in inside]

@@ -9,14 +9,15 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.syntax import ast
+from tailrace.compiler.syntax import ast, like
 from tailrace.compiler.syntax.ast import Name
+from tailrace.compiler.syntax.definitions import Definitions
 from tailrace.compiler.syntax.dialect_forms import DialectParser
 from tailrace.compiler.syntax.hints import attach_ttl_hints
-from tailrace.compiler.syntax.nodes import start_of
+from tailrace.compiler.syntax.nodes import WINDOW_LENGTHS, start_of
 from tailrace.compiler.syntax.parser import DIALECT, SyntaxFault
 from tailrace.compiler.syntax.script_secrets import unseal_values
-from tailrace.compiler.syntax.tokens import tokenize
+from tailrace.compiler.syntax.sources import Sources
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 
 _STATEMENTS = "A script has CREATE TABLE, CREATE VIEW and INSERT INTO, or ends in one SELECT."
@@ -30,13 +31,22 @@ _OTHER_STATEMENTS = {
 _CONSTRAINTS = ("FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "DEFAULT", "REFERENCES", "COLLATE")
 
 
-def parse_script(text: str, variables: Mapping[str, str]) -> list[ast.Statement]:
-    """Parse a script, with its variables filled in."""
-    parser = _StatementParser(dialect=DIALECT)
+def parse_script(
+    text: str, variables: Mapping[str, str], includes: Mapping[str, str] | None = None
+) -> list[ast.Statement]:
+    """Parse a script, with its variables filled in and its INCLUDEs, LIKEs and macros expanded."""
+    return parse_sources(Sources(text, includes or {}), variables)
+
+
+def parse_sources(sources: Sources, variables: Mapping[str, str]) -> list[ast.Statement]:
+    """Do as `parse_script` does, for a caller that needs to know which file an error is in."""
+    parser, definitions = _StatementParser(dialect=DIALECT), Definitions()
     statements: list[ast.Statement] = []
-    for tokens in tokenize(text, variables):
-        statements += parser.statements(tokens, text)
-    if not statements:
+    for tokens in sources.statements(variables):
+        is_included = bool(sources.file_at(tokens[0].start).name)
+        for written in parser.statements(tokens, sources.text):
+            statements += definitions.written_out(written, is_included=is_included)
+    if not (statements or definitions.has_macros):
         raise SqlError("The script is empty.", 0, _STATEMENTS)
     for statement in statements:
         if isinstance(statement, ast.CreateView | ast.Insert | ast.Select):
@@ -45,7 +55,7 @@ def parse_script(text: str, variables: Mapping[str, str]) -> list[ast.Statement]
 
 
 class _StatementParser(DialectParser):
-    def statements(self, tokens: list[Token], text: str) -> list[ast.Statement]:
+    def statements(self, tokens: list[Token], text: str) -> list[ast.Written]:
         """One, except that CREATE TABLE ... AS is a CREATE TABLE and an INSERT."""
         unseal_values(tokens)
         self.start(tokens, text)
@@ -63,7 +73,7 @@ class _StatementParser(DialectParser):
         return [statement, *filling]
 
     def _refuse_the_rest(self) -> NoReturn:
-        if self._curr.text.upper() in ("CREATE", "INSERT", "SELECT"):
+        if self._curr.text.upper() in ("CREATE", "INCLUDE", "INSERT", "SELECT"):
             self.fail("End the statement before this with ';'.")
         # A misspelt keyword may have passed for an alias, one token back.
         for token in (self._curr, self._prev):
@@ -75,7 +85,7 @@ class _StatementParser(DialectParser):
                 self.fail(f"Did you mean {nearest[0]}?")
         self.fail()
 
-    def _check_environment_references(self, statement: ast.Statement) -> None:
+    def _check_environment_references(self, statement: ast.Written) -> None:
         options = statement.options.values() if isinstance(statement, ast.CreateTable) else ()
         values = {option.value_at for option in options}
         for token in self._tokens:
@@ -93,7 +103,7 @@ class _StatementParser(DialectParser):
                     "Write the ${env:...} in the script itself.",
                 )
 
-    def _any_statement(self) -> ast.Statement:
+    def _any_statement(self) -> ast.Written:
         if self._match_text_seq("CREATE"):
             return self._create()
         if self._match_text_seq("INSERT") or self._match_text_seq("EXECUTE", "INSERT"):
@@ -144,13 +154,17 @@ class _StatementParser(DialectParser):
         self.expect("INTO")
         return ast.Insert(self._name("a table's name"), self._column_names(), self._query())
 
-    def _create(self) -> ast.CreateTable | ast.CreateView | ast.CreateWorkflow:
+    def _create(self) -> ast.Written:
         self._match_text_seq("OR", "REPLACE")  # A second definition is still refused.
         self._match_texts(("TEMPORARY", "TEMP"))
         if self._match_text_seq("WORKFLOW"):
             return self._workflow()
+        # DuckDB also calls a macro a FUNCTION. Flink's FUNCTION names a class, and has no brackets.
+        has_brackets = any(token.token_type == TokenType.L_PAREN for token in self._tokens)
+        if self._match_text_seq("MACRO") or (has_brackets and self._match_text_seq("FUNCTION")):
+            return self._macro()
         if not self._match_texts(("TABLE", "VIEW")):
-            self.fail("Expected TABLE, VIEW or WORKFLOW.")
+            self.fail("Expected TABLE, VIEW, MACRO or WORKFLOW.")
         is_view = self._prev.text.upper() == "VIEW"
         self._match_text_seq("IF", "NOT", "EXISTS")
         name = self._name("a name")
@@ -164,14 +178,62 @@ class _StatementParser(DialectParser):
         if self._match(TokenType.L_PAREN):
             self._list(lambda: self._table_element(table))
         self._skip_comment()
+        self._like(table)
         self._partitioning(table)
         self._options(table)
         self._partitioning(table)
-        if self._match_text_seq("LIKE", advance=False):
-            raise SqlError(
-                "CREATE TABLE ... LIKE is not supported.", self.offset, "List the columns."
-            )
+        self._like(table)
         return table
+
+    def _like(self, table: ast.CreateTable) -> bool:
+        if not self._match_text_seq("LIKE"):
+            return False
+        if table.like:
+            raise SqlError("A table can be LIKE only one other.", self._prev.start)
+        table.like = ast.Like(self._name("a table's name"), {})
+        has_brackets = self._match(TokenType.L_PAREN)
+        while self._match_texts(("INCLUDING", "EXCLUDING", "OVERWRITING")):
+            rule = self._prev.text.upper()
+            parts = like.OVERWRITABLE if rule == "OVERWRITING" else like.PARTS
+            if not self._match_texts(parts):
+                self.fail(f"Expected one of {', '.join(parts)}.")
+            if (part := self._prev.text.upper()) in table.like.rules:
+                raise SqlError(f"This LIKE names {part} twice.", self._prev.start, "Keep one.")
+            table.like.rules[part] = rule
+            if has_brackets:
+                self._match(TokenType.COMMA)
+        if has_brackets and not self._match(TokenType.R_PAREN):
+            self.fail("Expected INCLUDING, EXCLUDING, OVERWRITING or ')'.")
+        return True
+
+    def _macro(self) -> ast.CreateMacro:
+        self._match_text_seq("IF", "NOT", "EXISTS")
+        name = self._name("a name")
+        is_syntax = name.key.upper() in (*self.FUNCTION_PARSERS, *self.NO_PAREN_FUNCTION_PARSERS)
+        if is_syntax or name.key in (*WINDOW_LENGTHS, "unnest"):
+            raise SqlError(f"'{name.text}' is part of SQL's syntax.", name.at, "Rename the macro.")
+        parameters: dict[str, ast.Parameter] = {}
+        self.expect("(")
+        self._list(lambda: self._macro_parameter(parameters))
+        self.expect("AS")
+        if self._curr.token_type == TokenType.TABLE:
+            raise SqlError("A table macro is not supported.", self.offset, "Use CREATE VIEW.")
+        body = self.value()
+        if self._curr.token_type == TokenType.COMMA:
+            advice = "Give each its own name, or give parameters defaults."
+            raise SqlError("A macro with overloads is not supported.", self.offset, advice)
+        return ast.CreateMacro(name, list(parameters.values()), body)
+
+    def _macro_parameter(self, parameters: dict[str, ast.Parameter]) -> None:
+        name = self._name("a parameter's name")
+        if name.key in parameters:
+            raise SqlError(f"There are two parameters '{name.text}'.", name.at, "Rename one.")
+        kind = self._parse_types()
+        default = self.value() if self._match_set((TokenType.COLON_EQ, TokenType.FARROW)) else None
+        if default is None and any(each.default for each in parameters.values()):
+            message = f"'{name.text}' has no default, but follows a parameter that has one."
+            raise SqlError(message, name.at, "Put those with defaults last.")
+        parameters[name.key] = ast.Parameter(name, kind, default)
 
     def _workflow(self) -> ast.CreateWorkflow:
         self._match_text_seq("IF", "NOT", "EXISTS")
@@ -271,9 +333,10 @@ class _StatementParser(DialectParser):
             expression = self.value() if self._match_text_seq("AS") else None
             table.watermark = ast.Watermark(name, expression, member)
             return
-        if self._primary_key(table):
+        is_type_next = self._next.token_type in self.TYPE_TOKENS
+        if self._primary_key(table) or (not is_type_next and self._like(table)):
             return
-        if self._next.token_type not in self.TYPE_TOKENS:
+        if not is_type_next:
             self._refuse_constraint()
         column = ast.ColumnDefinition(self._name("a column's name"))
         table.columns.append(column)

@@ -73,6 +73,14 @@ def tokenize(text: str, variables: Mapping[str, str]) -> Iterator[list[Token]]:
     return _without_statement_sets([tokens for tokens in statements if tokens])
 
 
+def shifted(tokens: list[Token], offset: int) -> list[Token]:
+    """Move the tokens of a file, in place, to where that file is in the script's whole text."""
+    for token in tokens if offset else ():
+        token.start += offset
+        token.end += offset
+    return tokens
+
+
 def _scan(text: str) -> list[Token]:
     tokenizer = Tokenizer(dialect=DuckDB())
     # Some editors start a file with a byte order mark.

@@ -41,7 +41,7 @@ def reseal_pipelines(folder: StateFolder, name: str | None = None) -> None:
 
 def _is_stale(stored: StoredPipeline) -> bool:
     settings = stored.record.settings
-    texts = (settings.query, *settings.variables.values())
+    texts = (settings.query, *settings.variables.values(), *settings.includes.values())
     return not settings.is_sealed or any(reseal(text) != text for text in texts)
 
 
@@ -60,8 +60,8 @@ def _resealed(settings: Settings) -> Settings:
     from tailrace.compiler.syntax.script_secrets import sealed_script
 
     mark_secrets(plan := Plan.FromString(settings.plan.SerializeToString()))
-    query, variables = sealed_script(settings.query, settings.variables)
-    return replace(settings, plan=plan, query=query, variables=variables, is_sealed=True)
+    script = sealed_script(settings.query, settings.variables, settings.includes)
+    return replace(settings, plan=plan, **script._asdict(), is_sealed=True)
 
 
 def _reseal_manifests(folder: StateFolder, stored: StoredPipeline) -> None:

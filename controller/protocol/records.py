@@ -70,6 +70,8 @@ class Settings:
     plan: Plan
     query: str = ""
     variables: Mapping[str, str] = field(default_factory=dict)
+    includes: Mapping[str, str] = field(default_factory=dict)
+    """The text of each included file, by its path from the script's folder."""
     version: int = 1
     parallelism: int = 1
     memory_bytes: int = 0

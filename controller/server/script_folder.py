@@ -1,16 +1,12 @@
 """`serve --pipelines`: a folder's scripts, submitted or updated as any client would do it."""
 
-import argparse
 import hashlib
 import json
 import logging
 import os
-import re
-import shlex
-import tokenize
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import httpx
 from starlette.types import ASGIApp
@@ -18,17 +14,16 @@ from starlette.types import ASGIApp
 from tailrace.controller.checkpoints.state_folder import check_name
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.server.api import PREFIX
-from tailrace.controller.server.api.requests import MAX_BODY_BYTES
 from tailrace.controller.server.pipelines.registry import DEFAULT_MAX_RESTARTS
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.loads import Load, last_load, note_load
-from tailrace.dataflow.errors import TailraceError, UsageError
+from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.network.rpc import bearer
 from tailrace.dataflow.process.threads import run_in_own_thread
+from tailrace.dataflow.scripts.files import ScriptFiles, read_script
 
 logger = logging.getLogger(__name__)
 
-_FLAGS_LINE = re.compile(r"^[ \t]*--[ \t]*tailrace:(.*)$", re.MULTILINE | re.IGNORECASE)
 # Each setting's type, and what it returns to when a script no longer gives it.
 _SETTINGS: dict[str, tuple[type, object]] = {
     "parallelism": (int, None),
@@ -42,21 +37,11 @@ _SETTINGS: dict[str, tuple[type, object]] = {
     "autoscale_window": (str, Settings.autoscale_window),
     "replicas": (int, None),
 }
-_UNLESS_GIVEN = {name: default for name, (_, default) in _SETTINGS.items()} | {"udfs": []}
+_UNLESS_GIVEN = {name: default for name, (_, default) in _SETTINGS.items()} | {
+    "udfs": [],
+    "includes": {},
+}
 _NOT_RUNNING = ("Stopping", "Stopped", "Finished", "Failed")
-
-
-class _Flags(argparse.ArgumentParser):
-    def __init__(self) -> None:
-        super().__init__(add_help=False, allow_abbrev=False)
-        self.add_argument("--disabled", action="store_true")
-        for name in ("set", "udf"):
-            self.add_argument(f"--{name}", action="append", default=[])
-        for name, (kind, _) in _SETTINGS.items():
-            self.add_argument(f"--{name.replace('_', '-')}", type=kind)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"In its `-- tailrace:` lines: {message}.")
 
 
 async def load_scripts(folder: Path, app: ASGIApp, token: str, database: Database) -> None:
@@ -108,19 +93,13 @@ async def _load(file: Path, api: httpx.AsyncClient, database: Database) -> str |
 
 
 def _read(file: Path) -> tuple[dict[str, Any], bool]:
-    with file.open(encoding="utf-8-sig") as opened:
-        query = opened.read(MAX_BODY_BYTES + 1)
-    words = [word for line in _FLAGS_LINE.findall(query) for word in shlex.split(line)]
-    flags = vars(_Flags().parse_args(["--disabled" if w == "disabled" else w for w in words]))
-    body = {name: flags[name] for name in _SETTINGS if flags[name] is not None}
-    if malformed := [each for each in flags["set"] if "=" not in each]:
-        raise UsageError(f"--set takes NAME=VALUE, not {malformed[0]!r}.")
-    body |= {"query": query, "variables": dict(each.split("=", 1) for each in flags["set"])}
-    for name in flags["udf"]:
-        with tokenize.open(file.parent / name) as opened:
-            source = opened.read(MAX_BODY_BYTES + 1)
-        body.setdefault("udfs", []).append({"name": name, "source": source})
-    return body, flags["disabled"]
+    script = ScriptFiles.read(read_script(file), str(file))
+    body = script.flags.settings | {"query": script.text, "variables": script.variables}
+    if script.includes:
+        body["includes"] = script.includes
+    if script.udfs:
+        body["udfs"] = [{"name": name, "source": source} for name, source in script.udfs.items()]
+    return body, script.flags.disabled
 
 
 async def _call(

@@ -137,6 +137,7 @@ class Definition(BaseModel):
     autoscale_window: float = Field(description="In seconds.")
     query: str
     variables: Mapping[str, str]
+    includes: Mapping[str, str] = Field(description="The text of each included file, by its path.")
     udfs: list[str] = Field(description="The names of its files of Python functions.")
 
 

@@ -14,6 +14,7 @@ from tailrace.client.connection import Connection
 from tailrace.client.polling import TERMINAL_STATUSES, Poller
 from tailrace.client.stage_task import StageFunction
 from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
+from tailrace.dataflow.scripts.files import ScriptFiles, UdfFiles, read_udf_files
 from tailrace.results import (
     Checkpoint,
     Cluster,
@@ -32,7 +33,6 @@ from tailrace.results import (
     Worker,
     Workflow,
 )
-from tailrace.udfs.files import UdfFiles, read_udf_files
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,6 +62,7 @@ class Options(TypedDict, total=False):
     base_folder: str | None
     filename: str | None
     udfs: UdfFiles | None
+    includes: Mapping[str, str] | None
 
 
 class Client:
@@ -100,7 +101,10 @@ class Client:
     def submit(
         self, name: str, query: str, *, wait: bool = True, **options: Unpack[Options]
     ) -> Status:
-        """Start a new pipeline. Relative paths in the query start from this process's folder."""
+        """Start a new pipeline. Relative paths in the query start from this process's folder.
+
+        The files that it includes are read from the folder of `filename`, unless they are given.
+        """
         body = {"name": name, **_script(query, options)}
         return self._poller.steady(self._connection.call("POST", "/pipelines", body), wait)
 
@@ -120,6 +124,7 @@ class Client:
         The status's `effect` says which state is kept, new and dropped.
         """
         folder = None if query is None else os.getcwd()
+        options = options if query is None else _with_files(query, options)
         body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
         body |= {"dry_run": dry_run, "keep_state": keep_state}
         status = self._connection.call("PATCH", _path(name), body | _as_json(options))
@@ -357,7 +362,14 @@ class Client:
 
 
 def _script(query: str, options: Options) -> dict[str, Any]:
-    return {"query": query, "base_folder": os.getcwd(), **_as_json(options)}
+    return {"query": query, "base_folder": os.getcwd(), **_as_json(_with_files(query, options))}
+
+
+def _with_files(query: str, options: Options) -> Options:
+    """Add the files that a script names. The server reads the rest of its `-- tailrace:` lines."""
+    filename, udfs = options.get("filename") or "<query>", options.get("udfs")
+    script = ScriptFiles.read(query, filename, udfs=udfs, includes=options.get("includes"))
+    return {**options, "includes": script.includes, "udfs": script.udfs or udfs}
 
 
 def _as_json(options: Options) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ from tailrace.dataflow.plan.queries import sources_cut_off
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
+from tailrace.dataflow.scripts.files import ScriptFiles
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.blocking import BlockingRuntime
 from tailrace.runtime.memory_tables import reading, redirect, redirected_options, writing_to
@@ -115,15 +117,17 @@ class Stream:
         ):
             raise UsageError(f"parallelism must be a whole number from 1 to {MAX_PARALLELISM}.")
         values = {name: str(value) for name, value in (variables or {}).items()}
+        script = ScriptFiles.read(sql, "<sql>", values, udfs={} if udfs else None)
+        parallelism = parallelism or script.flags.settings.get("parallelism")
         self._queue = _ResultQueue()
         self._told: list[str] = []
         with contextlib.ExitStack() as held:
-            text = " ".join([sql, *values.values()])
+            text = " ".join([sql, *script.includes.values(), *script.variables.values()])
             files = held.enter_context(
                 program_udf_files(udfs, text, visible, self._queue.is_closed)
             )
             given = _given_tables({} if tables is None else tables, held)
-            plan = _compile(sql, values, files, given)
+            plan = _compile(replace(script, udfs={**script.udfs, **files}), given)
             self._endless = _endless_tables(plan)
             limited = sources_cut_off(plan, [node.id for node in plan.nodes])
             self._unlimited = _endless_tables(plan, but=limited)
@@ -133,7 +137,8 @@ class Stream:
             settings = Settings(
                 plan,
                 # Threads that run Python would take turns.
-                parallelism=parallelism or (1 if files else min(core_count(), MAX_PARALLELISM)),
+                parallelism=parallelism
+                or (1 if plan.udf_files else min(core_count(), MAX_PARALLELISM)),
                 checkpoint_interval=_CHECKPOINT_SECONDS if self._endless else _NEVER_SECONDS,
                 max_restarts=0,  # What has been read cannot be taken back.
             )
@@ -290,20 +295,8 @@ class _KeepingRecursionLimit(contextlib.ContextDecorator):
 
 
 @_KeepingRecursionLimit()
-def _compile(
-    sql: str,
-    variables: Mapping[str, str],
-    udf_files: Mapping[str, str],
-    tables: Mapping[str, Mapping[str, str]],
-) -> Plan:
-    plan = compile_sql(
-        sql,
-        filename="<sql>",
-        base_folder=os.getcwd(),
-        variables=variables,
-        udf_files=udf_files,
-        given_tables=tables,
-    )
+def _compile(script: ScriptFiles, tables: Mapping[str, Mapping[str, str]]) -> Plan:
+    plan = compile_sql(**script.compiler_arguments(), base_folder=os.getcwd(), given_tables=tables)
     if not plan.bare_select or workflows_of(plan):
         raise UsageError(
             "The script must end in a SELECT, and have no workflow. To write to a sink, use "

@@ -20,6 +20,7 @@ from tailrace.dataflow.plan.queries import CONSTANTS, lookup_of
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.process.handles import handle_for
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
+from tailrace.dataflow.scripts.files import UdfFiles, read_udf_files
 from tailrace.protos import plan_pb2 as pb
 from tailrace.testing import doubles
 from tailrace.testing.difference import difference
@@ -34,7 +35,6 @@ from tailrace.testing.errors import MismatchError, PipelineFailedError, mistake,
 from tailrace.testing.rejects import actual_reject, expected_rejects
 from tailrace.testing.stub_compile import Compiled, stub_compile
 from tailrace.testing.values import GivenRows, Row, typed_rows
-from tailrace.udfs.files import UdfFiles, read_udf_files
 from tailrace.workflows.definition import workflows_of
 
 _MOST_WORKFLOW_ROUNDS = 100

@@ -20,10 +20,10 @@ from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.generators.impulse import ImpulseSource
 from tailrace.connectors.generators.nexmark import NexmarkSource
 from tailrace.dataflow.errors import OptionError, UsageError
+from tailrace.dataflow.scripts.files import ScriptFiles, read_script
 from tailrace.dataflow.secrets.references import ENV_REFERENCE
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.testing.errors import mistake, one_of
-from tailrace.udfs.files import read_script
 from tailrace.workflows.connector import WorkflowSource
 
 _Built = Source[Any] | Sink[Any]
@@ -57,8 +57,9 @@ def stub_compile(
 ) -> Compiled:
     """Compile a script for a test. `columns` lists in SQL those of tables that would infer them."""
     schemas = tuple((name.lower(), _schema_of(listed)) for name, listed in columns.items())
-    pairs = (tuple(variables.items()), tuple(udfs.items()))
-    compiled = _compile(read_script(path), str(path), str(path.absolute().parent), *pairs, schemas)
+    script = ScriptFiles.read(read_script(path), str(path), variables, udfs or None)
+    pairs = (tuple(each.items()) for each in (script.variables, script.includes, script.udfs))
+    compiled = _compile(script.text, str(path), str(path.absolute().parent), *pairs, schemas)
     for name in columns:
         one_of(name, compiled.sources, "source table")
     return compiled
@@ -80,6 +81,7 @@ def _compile(
     filename: str,
     base_folder: str,
     variables: _Pairs,
+    includes: _Pairs,
     udf_files: _Pairs,
     schemas: tuple[tuple[str, pa.Schema], ...],
 ) -> Compiled:
@@ -100,14 +102,15 @@ def _compile(
             filename=filename,
             base_folder=base_folder,
             variables=dict(variables),
+            includes=dict(includes),
             udf_files=dict(udf_files),
             build_connector=build_and_note,
         )
-    for statement in parse_script(text, dict(variables)):
+    for statement in parse_script(text, dict(variables), dict(includes)):
         if isinstance(statement, CreateWorkflow):
             found.workflows.append(statement.name.key)
             found.metadata[statement.name.key] = {"completed_at": "completed_at"}
-        elif isinstance(statement, CreateTable) and statement.options:
+        elif isinstance(statement, CreateTable) and statement.name.key in found.sources:
             declared = in_our_spelling(statement).columns
             keys = {each.name.text: each.metadata.text for each in declared if each.metadata}
             found.metadata[statement.name.key] = keys

@@ -11,11 +11,11 @@ from typing import Any
 
 from tailrace.dataflow.errors import OutputClosedError, UsageError
 from tailrace.dataflow.process.handles import handle_for
+from tailrace.dataflow.scripts.files import read_udf_files
 from tailrace.dataflow.udfs.declaration import Declaration, declaration_of
 from tailrace.dataflow.udfs.definition import Definition, sql_name
 from tailrace.dataflow.udfs.library import Library
 from tailrace.protos.udf_pb2 import UdfFile
-from tailrace.udfs.files import read_udf_files
 from tailrace.worker.udfs.function import forget_libraries
 
 Udf = Callable[..., Any] | str | os.PathLike[str]

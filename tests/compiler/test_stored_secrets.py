@@ -58,9 +58,9 @@ def shown(text):
 )
 def test_a_secret_is_sealed_and_compiles_to_the_same_plan(others, written, expected):
     text = script(f"{others}, {written}")
-    stored, _ = sealed_script(text, {})
+    stored = sealed_script(text, {}).query
     assert shown(stored) == script(f"{others}, {expected}")
-    assert sealed_script(stored, {}) == (stored, {})
+    assert sealed_script(stored, {}) == (stored, {}, {})
     plan = compiled(text)
     assert compiled(stored) == plan
     assert "hunter2" not in str(sealed(plan)) + explain(plan)
@@ -77,7 +77,7 @@ def test_a_secret_is_sealed_and_compiles_to_the_same_plan(others, written, expec
 )
 def test_a_script_with_no_secret_written_out_needs_no_key(options):
     text = script(options) + "CREATE VIEW v AS SELECT 1 FROM (SELECT 'a' token) WHERE token = 'b'"
-    assert sealed_script(text, {}) == (text, {})
+    assert sealed_script(text, {}) == (text, {}, {})
     assert sealed(compiled(text)) == compiled(text)
 
 
@@ -103,7 +103,7 @@ def test_variables_are_sealed_as_far_as_they_are_secret():
     text += "CREATE VIEW v AS SELECT '${token}'"
     given = {"server": "postgresql://me:hunter2@h", "db": "x", "pin": "1234", "token": "BTC"}
     given |= {"old_password": "hunter3"}
-    stored, variables = sealed_script(text, given)
+    stored, variables, _ = sealed_script(text, given)
     assert stored == text
     assert {name: shown(value) for name, value in variables.items()} == given | {
         "server": "postgresql://me:#@h",
@@ -118,7 +118,7 @@ def test_a_hint_keeps_its_meaning_whatever_its_table_is_called(ttl):
     text = f"""CREATE TABLE token WITH (connector = 'impulse');
         SELECT /*+
             STATE_TTL('token' = '{ttl}') */ counter, count(*) FROM token GROUP BY 1"""
-    stored, variables = sealed_script(text, {"token": "1 day"})
+    stored, variables, _ = sealed_script(text, {"token": "1 day"})
     assert compiled(stored, **variables) == compiled(text, token="1 day")
 
 
@@ -129,7 +129,7 @@ def test_comments_and_tables_that_no_query_uses_are_sealed_too():
             -- url = 'https://old/hunter2',
             url = 'https://h/hunter2');
         SELECT 1"""
-    stored, variables = sealed_script(text, {"pin": "hunter2"})
+    stored, variables, _ = sealed_script(text, {"pin": "hunter2"})
     assert "hunter2" not in stored + variables["pin"]
     assert unseal(stored) == text
     assert compiled(stored, **variables) == compiled(text, pin="hunter2")

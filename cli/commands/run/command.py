@@ -25,6 +25,7 @@ from tailrace.cli.arguments.script import (
     SetOption,
     StateDirOption,
     UdfOption,
+    compile_files,
 )
 from tailrace.cli.signals import StopSignals
 from tailrace.dataflow.errors import UsageError
@@ -61,8 +62,9 @@ def run(
         str | None, typer.Option(metavar="URL", help="Keep checkpoints at this fsspec URL instead.")
     ] = None,
     checkpoint_interval: Annotated[
-        str, typer.Option(metavar="DURATION", help="The pause between checkpoints.")
-    ] = "10s",
+        str | None,
+        typer.Option(metavar="DURATION", help="The pause between checkpoints.", show_default="10s"),
+    ] = None,
     memory: Annotated[
         str | None,
         typer.Option(
@@ -72,8 +74,9 @@ def run(
         ),
     ] = None,
     max_restarts: Annotated[
-        int, typer.Option(min=0, help="Recoveries in a row before giving up.")
-    ] = 10,
+        int | None,
+        typer.Option(min=0, help="Recoveries in a row before giving up.", show_default="10"),
+    ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over instead of resuming.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="With --fresh, also remove the earlier output.")
@@ -108,6 +111,12 @@ def run(
     """Run a script to the end of its input, or until Ctrl-C. Running it again resumes."""
     signals = StopSignals()
     script = Script.given(file, inline)
+    files = script.files(sets, udfs)
+    own = files.flags.settings
+    parallelism = parallelism or own.get("parallelism")
+    memory = memory or own.get("memory")
+    if checkpoint_interval is None:
+        checkpoint_interval = own.get("checkpoint_interval", "10s")
     if overwrite and not fresh:
         raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
     if keep_state and fresh:
@@ -125,23 +134,28 @@ def run(
 
         return {} if fresh else inferred_columns(state_dir, name or script.default_name)
 
-    plan = script.compile(sets, udfs, output, inferred_earlier)
+    plan = compile_files(files, output, inferred_earlier)
 
     import asyncio
 
     from tailrace.cli.commands.run.session import run_in_terminal
+    from tailrace.compiler.syntax.script_secrets import sealed_script
     from tailrace.controller.protocol.records import Settings
     from tailrace.runtime.local import RunRequest
     from tailrace.workflows.definition import workflows_of
 
     parallelism = parallelism or min(max(core_count(), workers or 1), MAX_PARALLELISM)
+    # A bare SELECT is never resumed, so it needs no key to seal its script with.
+    kept = None if plan.bare_select else sealed_script(files.text, files.variables, files.includes)
     settings = Settings(
         plan,
+        **(kept._asdict() if kept else {}),
         parallelism=parallelism,
         checkpoint_interval=interval,
         checkpoint_url=url,
         memory_bytes=memory_bytes,
-        max_restarts=max_restarts,
+        keep_checkpoints=own.get("keep_checkpoints", Settings.keep_checkpoints),
+        max_restarts=own.get("max_restarts", 10) if max_restarts is None else max_restarts,
         keep_open=keep_open,
         overwrite=overwrite,
     )

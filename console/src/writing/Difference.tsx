@@ -25,6 +25,12 @@ export function settingsOf(definition: Definition): Record<string, string> {
   };
 }
 
+/** The script, and then each file that it includes. */
+function sqlOf({ query, includes }: Definition) {
+  const files = Object.entries(includes).map(([name, text]) => `-- ${name}\n${text}`);
+  return [query, ...files].join("\n\n");
+}
+
 /** The SQL of `after` with its changes marked, and the settings that differ. */
 export function Difference(props: {
   before: Definition;
@@ -35,9 +41,10 @@ export function Difference(props: {
   const { before, after, typed } = props;
   const [old, now] = [settingsOf(before), { ...settingsOf(after), ...typed }];
   const changed = Object.keys({ ...old, ...now }).filter((name) => old[name] !== now[name]);
+  const [oldSql, newSql] = [sqlOf(before), sqlOf(after)];
   const { element } = useEditor(
-    (editor, parent) => editor.showDifference(parent, before.query, after.query),
-    [before.query, after.query],
+    (editor, parent) => editor.showDifference(parent, oldSql, newSql),
+    [oldSql, newSql],
   );
   return (
     <>

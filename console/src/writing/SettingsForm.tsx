@@ -74,6 +74,14 @@ export function SettingsForm({ draft, change }: Drafting) {
             </button>
           </div>
         ))}
+        {Object.entries(draft.includes ?? {}).map(([name, text]) => (
+          <details class="whole" key={name}>
+            <summary>
+              Includes <code>{name}</code>
+            </summary>
+            <pre class="plan">{text}</pre>
+          </details>
+        ))}
       </div>
       <Failure error={reading.error} />
     </Card>

@@ -35,7 +35,7 @@ export function Workbench({ drafting, verb, onSubmit, children }: Props) {
       setPlan(undefined);
       preview.clear();
       await work().catch((error) => {
-        if (error instanceof ApiError && error.problem.line) {
+        if (error instanceof ApiError && error.problem.line && !error.problem.include) {
           view.current?.markMistake(error.problem.line, error.problem.column ?? 1, error.message);
         }
         throw error;

@@ -25,6 +25,8 @@ export interface Draft {
   variables: string;
   /** Those that a line cannot hold, which stay as they are. */
   longVariables?: Record<string, string>;
+  /** The files that the script includes, which stay as they are. */
+  includes?: Record<string, string>;
   baseFolder: string;
   udfs: Api["UdfFile"][];
   settings: Settings;
@@ -65,6 +67,7 @@ export function draftOf(pipeline: Pipeline, script: Api["Script"]): Draft {
     query: script.query,
     variables: short.map(([name, value]) => `${name}=${value}`).join("\n"),
     longVariables: Object.fromEntries(long),
+    includes: script.includes,
     baseFolder: script.base_folder ?? "",
     udfs: script.udfs,
     settings: {
@@ -90,6 +93,7 @@ export function scriptOf(draft: Draft) {
   return {
     query: draft.query,
     variables: { ...draft.longVariables, ...Object.fromEntries(variables) },
+    includes: draft.includes ?? {},
     udfs: draft.udfs,
     base_folder: draft.baseFolder.trim() || null,
   };

@@ -10,6 +10,8 @@ from tailrace.controller.protocol import schedules
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.protocol.replicas import MAX_REPLICAS
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
+from tailrace.dataflow.scripts.flags import Flags
+from tailrace.dataflow.scripts.outline import MAX_INCLUDES, include_name
 from tailrace.dataflow.units import parse_duration, parse_size
 
 MAX_BODY_BYTES = 2 << 20
@@ -28,6 +30,12 @@ def _absolute(path: str) -> str:
     if not os.path.isabs(path) or "\0" in path:
         raise ValueError("it must be an absolute path")
     return path
+
+
+def _normal_paths(files: dict[str, str]) -> dict[str, str]:
+    if any("\0" in text for text in files.values()):
+        raise ValueError("a file holds a NUL, which is not text")
+    return {include_name("", path): text for path, text in files.items()}
 
 
 def _seconds(given: object) -> object:
@@ -58,6 +66,14 @@ def _range(text: str) -> str:
 
 Text = Annotated[str, AfterValidator(_unicode)]
 Variables = Annotated[dict[Text, Text], Field(description="The values of ${name} in the query.")]
+Includes = Annotated[
+    dict[Annotated[Text, Field(min_length=1, max_length=4096)], Text],
+    AfterValidator(_normal_paths),
+    Field(
+        max_length=MAX_INCLUDES,
+        description="The text of each included file, by its path from the script's folder.",
+    ),
+]
 BaseFolder = Annotated[
     Text,
     AfterValidator(_absolute),
@@ -121,9 +137,33 @@ class Script(_Body):
 
     query: Text
     variables: Variables = {}
+    includes: Includes = {}
     udfs: UdfFiles = []
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096, description="What errors call the query.")
+
+
+class _WithOwnFlags(_Body):
+    """A request that takes what it leaves out from its query's `-- tailrace:` lines."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_flags(cls, body: Any) -> Any:
+        if not (isinstance(body, dict) and isinstance(body.get("query"), str)):
+            return body
+        flags = Flags.of(body["query"], str(body.get("filename", "<query>")))
+        own = {
+            name: value
+            for name, value in flags.settings.items()
+            if name in cls.model_fields and body.get(name) is None
+        }
+        if isinstance(variables := body.get("variables", {}), dict):
+            own["variables"] = flags.variables | variables
+        return body | own
+
+
+class ScriptRequest(Script, _WithOwnFlags):
+    """A script to compile."""
 
 
 class SettingsRequest(_Body):
@@ -149,7 +189,7 @@ REQUEST_SETTINGS = tuple(_STORED_NAMES.get(name, name) for name in SettingsReque
 """The fields of `Settings` that a request can set."""
 
 
-class Submission(SettingsRequest, Script):
+class Submission(SettingsRequest, ScriptRequest):
     """A new pipeline or replica set."""
 
     model_config = ConfigDict(
@@ -185,12 +225,13 @@ class RollbackRequest(UpdateOptions):
     version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)]
 
 
-class Update(SettingsRequest, UpdateOptions):
-    """A change to a pipeline. What is left out stays. Variables are added, UDF files replaced."""
+class Update(SettingsRequest, UpdateOptions, _WithOwnFlags):
+    """A change to a pipeline. What is left out stays. Variables are added, and files replaced."""
 
     replicas: Replicas | None = None
     query: Text | None = None
     variables: Variables = {}
+    includes: Includes | None = None
     udfs: UdfFiles | None = None
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096)

@@ -46,6 +46,7 @@ class Problem(BaseModel):
     message: str
     line: int | None = Field(None, description="The line of a SQL error, from 1.")
     column: int | None = None
+    include: str | None = Field(None, description="The included file that the line is in, if any.")
 
 
 class ErrorBody(BaseModel):
@@ -72,7 +73,9 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     message = references.redact(str(error))
     match error:
         case CompileError(line=line, column=column):
-            return error_response(400, message, code="invalid_sql", line=line, column=column)
+            place: dict[str, Any] = {"line": line, "column": column}
+            place |= {"include": error.include} if error.include else {}
+            return error_response(400, message, code="invalid_sql", **place)
         case TailraceError():
             status = next(status for kind, status in _STATUSES if isinstance(error, kind))
             return error_response(status, message)

@@ -44,6 +44,7 @@ class Compiler:
             filename=script.filename,
             base_folder=script.base_folder or os.getcwd(),
             variables=script.variables,
+            includes=script.includes,
             udf_files={file.name: file.source for file in script.udfs},
             inferred=dict(inferred or {}),
         )
@@ -62,9 +63,9 @@ class Compiler:
         return plan
 
     async def seal(self, script: Script) -> dict[str, Any]:
-        """Return the `query` and `variables` to store, with their secrets sealed."""
-        query, variables = await self._call("seal", text=script.query, variables=script.variables)
-        return {"query": query, "variables": variables}
+        """Return the `query`, `variables` and `includes` to store, with their secrets sealed."""
+        parts = {"text": script.query, "variables": script.variables, "includes": script.includes}
+        return dict(await self._call("seal", **parts))
 
     async def explain(self, plan: Plan) -> str:
         """Return a plan as `tailrace explain` prints it."""

@@ -45,10 +45,10 @@ def _compile(query: str, inferred: Mapping[str, bytes], **options: Any) -> Plan:
     return compile_sql(query, inferred=lambda: inferred, **options)
 
 
-def _seal(text: str, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+def _seal(**script: Any) -> dict[str, Any]:
     from tailrace.compiler.syntax.script_secrets import sealed_script  # With sqlglot.
 
-    return sealed_script(text, variables)
+    return sealed_script(**script)._asdict()
 
 
 def _describe_nodes(plan: Plan) -> dict[str, list[str]]:

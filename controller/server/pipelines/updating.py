@@ -87,7 +87,7 @@ async def changes_of_update(
     before: Settings, update: Update, compiler: Compiler, inferred: Mapping[str, bytes]
 ) -> dict[str, Any]:
     """Return the settings that an update changes, with a new plan if it touches the script."""
-    given = update.model_dump(include={"query", "base_folder"}, exclude_none=True)
+    given = update.model_dump(include={"query", "includes", "base_folder"}, exclude_none=True)
     if update.udfs is not None:
         given["udfs"] = update.udfs
     if not (given or update.variables):
@@ -174,6 +174,7 @@ def script_of(settings: Settings) -> Script:
     return Script(
         query=settings.query,
         variables=dict(settings.variables),
+        includes=dict(settings.includes),
         udfs=[UdfFile(name=each.name, source=each.source) for each in settings.plan.udf_files],
         base_folder=settings.plan.base_folder,
         filename=f"<version {settings.version}>",

@@ -40,7 +40,15 @@ _RETRY_SECONDS = 1.0
 _ACTION_POLL_SECONDS = 0.2
 # A source may be handed its first barrier before it has tried to listen, but not its second.
 _HEALTHY_CHECKPOINTS = 2
-_VERSIONED = (*REQUEST_SETTINGS, "query", "variables", "version", "origin", "created_at")
+_VERSIONED = (
+    *REQUEST_SETTINGS,
+    "query",
+    "variables",
+    "includes",
+    "version",
+    "origin",
+    "created_at",
+)
 
 
 class Reconciler:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from tailrace.controller.protocol import ownership
 from tailrace.controller.scheduling.scheduler import Member
 from tailrace.controller.server import targets
-from tailrace.controller.server.api.requests import Script, Submission
+from tailrace.controller.server.api.requests import ScriptRequest, Submission
 from tailrace.controller.server.api.responses import ByName, Page
 from tailrace.controller.server.routes.dependencies import Registry, SetReconciler
 from tailrace.controller.views.status import FullStatus, PipelineSummary
@@ -89,7 +89,7 @@ async def submit(submission: Submission, reconciler: SetReconciler) -> FullStatu
 
 
 @router.post("/validate")
-async def validate(script: Script, registry: Registry) -> Validated:
+async def validate(script: ScriptRequest, registry: Registry) -> Validated:
     """Compile a script, and run nothing."""
     plan = await registry.compiler.compile(script)
     return Validated(plan=await registry.compiler.explain(plan))

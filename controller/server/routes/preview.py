@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from tailrace.controller.server.api.requests import Script
+from tailrace.controller.server.api.requests import ScriptRequest
 from tailrace.controller.server.compilation.previews import start_preview
 from tailrace.controller.server.routes.dependencies import Registry
 from tailrace.dataflow.messages.preview import Changed, End, Heading, Message
@@ -19,7 +19,7 @@ _LINES = "application/x-ndjson"
 router = APIRouter()
 
 
-class PreviewRequest(Script):
+class PreviewRequest(ScriptRequest):
     """A script to preview, and when to stop."""
 
     max_rows: int = Field(100, ge=1, le=10_000, description="Net rows, of all sinks together.")
