@@ -127,6 +127,10 @@ class FileSet:
             self._recent = time.monotonic() + pause, listing
         return self._recent[1].get(name)
 
+    def known_status(self, name: str) -> Status | None:
+        """Like `recent_status`, but a file that is newer than the listing is found too."""
+        return self.recent_status(name) or self.status(name)
+
     def read(self, name: str, offset: int, length: int) -> bytes:
         """A range of a file's bytes, which must lie within the size that it was seen to have."""
         if length <= 0:

@@ -15,6 +15,7 @@ from tailrace.connectors import (
     Chunk,
     Connector,
     Duration,
+    History,
     Indices,
     Moment,
     NoRows,
@@ -35,7 +36,6 @@ _MICROSECOND = timedelta(microseconds=1)
 _CATCH_UP_SECONDS = 2.0
 # Rows fall due once a tick. One at a time, they would keep a core busy at any high rate.
 _TICK_SECONDS = 0.005
-_POSITION = struct.Struct("<qq")
 
 
 def _with_unit(text: str) -> str:
@@ -65,10 +65,15 @@ class ImpulseOptions(Options):
 class _Position(NamedTuple):
     start_us: int
     counter: int
+    first: int | None = None
+    """The counter at which a later split began. Release 0.1 did not store it."""
 
     @classmethod
     def of(cls, split: Split) -> Self:
-        return cls(*_POSITION.unpack(split.position))
+        return cls(*(number for (number,) in struct.iter_unpack("<q", split.position)))
+
+    def to_bytes(self) -> bytes:
+        return b"".join(struct.pack("<q", number) for number in self if number is not None)
 
 
 class ImpulseSource(Source[ImpulseOptions]):
@@ -80,6 +85,7 @@ class ImpulseSource(Source[ImpulseOptions]):
     event_time_metadata = _TIMESTAMP.name
     polls_block = False
     can_replay = True
+    has_history = True
     longest_rest_seconds = math.inf
 
     def __init__(self, options: ImpulseOptions, table: Table) -> None:
@@ -107,13 +113,25 @@ class ImpulseSource(Source[ImpulseOptions]):
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         if not known:
             start_us = since_1970_us(self.options.start_time or datetime.now(UTC))
-            return [Split("0", _POSITION.pack(start_us, 0))]
+            return [Split("0", _Position(start_us, 0).to_bytes())]
         # A finished split is never read again, so a raised message_count needs a new one.
-        reached = max(map(_Position.of, known))
+        # After a backfill with a lower count, an empty split may lie beyond the last row.
+        positions = (each for each in map(_Position.of, known) if each.counter != each.first)
+        reached = max(positions, key=lambda position: position.counter)
         count = self.options.message_count
         if all(split.finished for split in known) and (count is None or reached.counter < count):
-            return [Split(str(len(known)), _POSITION.pack(*reached))]
+            return [Split(str(len(known)), reached._replace(first=reached.counter).to_bytes())]
         return []
+
+    def history_of(self, split: Split) -> History:
+        position = _Position.of(split)
+        if split.id != "0" and position.first is None:
+            missing = (
+                "Release 0.1 did not store which rows it added after message_count was raised. "
+                f"They come before row {position.counter:,}."
+            )
+            return History(split.position, missing)
+        return History(position._replace(counter=position.first or 0).to_bytes())
 
     @staticmethod
     def describe_position(split: Split) -> object:
@@ -131,23 +149,24 @@ class ImpulseReader(Reader):
     def __init__(self, options: ImpulseOptions, schema: pa.Schema, position: _Position) -> None:
         self._options = options
         self._schema = schema
-        self._start_us, self._next = position
+        self._opened_at = position
+        self._start_us, self._next = position.start_us, position.counter
+        self._count, self._rate = options.message_count, options.event_rate
         # The pace is kept from here, so a pipeline that was stopped resumes without a burst.
-        self._first = position.counter
         self._opened_s = time.monotonic()
         if not (position.counter or options.start_time):  # Each row is then due at its own time.
             self._opened_s -= min(max(time.time() - position.start_us / 1e6, 0), _CATCH_UP_SECONDS)
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         first, end = self._next, self._next + max_records
-        if (count := self._options.message_count) is not None:
+        if (count := self._count) is not None:
             if first >= count:
                 return NoRows.ENDED
             end = min(end, count)
-        if rate := self._options.event_rate:
+        if rate := self._rate:
             ticks = (time.monotonic() - self._opened_s) // _TICK_SECONDS
             due = min(ticks * _TICK_SECONDS * rate, end)
-            end = min(end, self._first + 1 + math.floor(due))
+            end = min(end, self._opened_at.counter + 1 + math.floor(due))
         if end <= first:
             return NoRows.CAUGHT_UP
 
@@ -159,7 +178,11 @@ class ImpulseReader(Reader):
         return Chunk(batch, lambda records: _describe(counters[records]), caught_up=caught_up)
 
     def position(self) -> bytes:
-        return _POSITION.pack(self._start_us, self._next)
+        return self._opened_at._replace(counter=self._next).to_bytes()
+
+    def stop_at(self, end: Split) -> None:
+        stop, count = _Position.of(end).counter, self._options.message_count
+        self._count, self._rate = stop if count is None else min(stop, count), None
 
     def _column(self, field: pa.Field, counters: Indices) -> pa.Array:
         if field == _TIMESTAMP:

@@ -1,7 +1,8 @@
 """The Nexmark benchmark's stream of an auction site, whole or one kind of event at a time.
 
 A table's rows are numbered from 0 and dealt to its splits in turn, so all splits move through
-event time together. A split's position is the number of its next row.
+event time together. A split's position is the number of its next row, and for a split that
+goes on from a finished one, that of its first row too.
 """
 
 import math
@@ -9,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from tailrace.connectors import (
     Chunk,
     Connector,
     Duration,
+    History,
     Indices,
     Moment,
     NoRows,
@@ -106,12 +108,26 @@ class NexmarkOptions(Options):
         return rows + rows // len(self.slots) * others + self.slots.start
 
 
+class _Position(NamedTuple):
+    row: int
+    first: int | None = None
+    """The row at which a later split began. Release 0.1 did not store it."""
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        return cls(*map(int, split.position.split()))
+
+    def to_bytes(self) -> bytes:
+        return b" ".join(b"%d" % number for number in self if number is not None)
+
+
 class NexmarkSource(Source[NexmarkOptions]):
     """The events of the Nexmark benchmark's auction site."""
 
     options_model = NexmarkOptions
     polls_block = False
     can_replay = True
+    has_history = True
     longest_rest_seconds = math.inf
     identity_options = ("kind", "event_rate", "seed", "start_time", "splits")
     metadata_types: Mapping[str, pa.DataType] = {_TIMESTAMP.name: _TIMESTAMP.type}
@@ -135,20 +151,38 @@ class NexmarkSource(Source[NexmarkOptions]):
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         stride, count = self.options.splits, self.options.row_count
         if not known:
-            return [Split(str(row), b"%d" % row) for row in range(stride)]
+            return [Split(str(row), _Position(row).to_bytes()) for row in range(stride)]
         # A finished split is never read again, so a raised count needs a new one after it.
         in_order = sorted(known, key=lambda split: int(split.id))
         latest = {int(split.id) % stride: split for split in in_order}
+        # After a backfill with a lower count, an empty split may lie beyond the last row.
+        rows = sorted(each.row for each in map(_Position.of, known) if each.row != each.first)
+        reached = {row % stride: row for row in rows}
         return [
-            Split(str(int(split.id) + stride), split.position)
-            for split in latest.values()
-            if split.finished and (count is None or int(split.position) < count)
+            Split(str(int(latest[lane].id) + stride), _Position(row, row).to_bytes())
+            for lane, row in sorted(reached.items())
+            if latest[lane].finished and (count is None or row < count)
         ]
+
+    @staticmethod
+    def describe_position(split: Split) -> object:
+        return _Position.of(split).row
+
+    def history_of(self, split: Split) -> History:
+        position, number = _Position.of(split), int(split.id)
+        first = number if number < self.options.splits else position.first
+        if first is None:
+            missing = (
+                "Release 0.1 did not store which rows it added after event_count or runtime was "
+                f"raised. They come before row {position.row:,}."
+            )
+            return History(split.position, missing)
+        return History(position._replace(row=first).to_bytes())
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         fields = [self.table.schema.field(name) for name in columns]
         schema = pa.schema(fields + [_TIMESTAMP] * len(metadata))
-        return NexmarkReader(self.options, self._model, schema, int(split.position))
+        return NexmarkReader(self.options, self._model, schema, _Position.of(split))
 
     @cached_property
     def _model(self) -> Model:
@@ -159,11 +193,15 @@ class NexmarkSource(Source[NexmarkOptions]):
 class NexmarkReader(Reader):
     """Generates the events of one split."""
 
-    def __init__(self, options: NexmarkOptions, model: Model, schema: pa.Schema, row: int) -> None:
+    def __init__(
+        self, options: NexmarkOptions, model: Model, schema: pa.Schema, position: _Position
+    ) -> None:
         self._options = options
         self._model = model
         self._schema = schema
-        self._next_row = row
+        self._opened_at = position
+        self._next_row = row = position.row
+        self._count, self._rate = options.row_count, options.event_rate
         # The pace is kept from here, so a pipeline that was stopped resumes without a burst.
         self._first_event = int(options.events_of(np.array([row - row % options.splits]))[0])
         self._opened_s = time.monotonic()
@@ -171,11 +209,11 @@ class NexmarkReader(Reader):
     def poll(self, max_records: int) -> Chunk | NoRows:
         options, first = self._options, self._next_row
         end = first + max_records * options.splits
-        if (count := options.row_count) is not None:
+        if (count := self._count) is not None:
             if first >= count:
                 return NoRows.ENDED
             end = min(end, count)
-        if rate := options.event_rate:
+        if rate := self._rate:
             seconds = (time.monotonic() - self._opened_s) // _TICK_SECONDS * _TICK_SECONDS
             due = self._first_event + 1 + math.floor(seconds * rate)
             end = min(end, options.rows_before(due))
@@ -190,7 +228,11 @@ class NexmarkReader(Reader):
         return Chunk(batch, lambda records: _describe(events[records]), caught_up=caught_up)
 
     def position(self) -> bytes:
-        return b"%d" % self._next_row
+        return self._opened_at._replace(row=self._next_row).to_bytes()
+
+    def stop_at(self, end: Split) -> None:
+        stop, count = _Position.of(end).row, self._options.row_count
+        self._count, self._rate = stop if count is None else min(stop, count), None
 
     def _column(self, field: pa.Field, events: Indices) -> pa.Array:
         if field == _TIMESTAMP:

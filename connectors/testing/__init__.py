@@ -5,6 +5,7 @@ def test_contract(check, tmp_path):
     check(SinkRig("ledger", {"path": "ledger.db"}, tmp_path, read=lambda: ...))
 """
 
+from tailrace.connectors.testing.backfill_driver import BackfillDriver
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SinkRig, SourceRig
 from tailrace.connectors.testing.sink_checks import SINK_CHECKS
 from tailrace.connectors.testing.sink_driver import SinkDriver
@@ -15,6 +16,7 @@ __all__ = [
     "SCHEMA",
     "SINK_CHECKS",
     "SOURCE_CHECKS",
+    "BackfillDriver",
     "Guarantee",
     "Row",
     "SinkDriver",

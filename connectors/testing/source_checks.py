@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable, Iterator, Sequence
 
+from tailrace.connectors.testing.backfill_driver import BackfillDriver
 from tailrace.connectors.testing.rigs import Guarantee, SourceRig
 from tailrace.connectors.testing.source_driver import SourceDriver
 
@@ -111,6 +112,52 @@ def survives_a_random_schedule(rig: SourceRig, seed: int = 0, steps: int = 8) ->
         pipeline.expect_everything()
 
 
+def replays_its_history_to_a_moving_end(rig: SourceRig) -> None:
+    """Check a backfill beside a running pipeline, the switch to it, and a second backfill."""
+    if not SourceDriver(rig).has_history:
+        return
+    with _started(rig) as pipeline, BackfillDriver(pipeline) as backfill:
+        pipeline.read_some(4)
+        backfill.catch_up()
+        for interruption in (None, backfill.close_readers, backfill.recover):
+            _add_rows(pipeline, 4)
+            pipeline.read_some(3)
+            backfill.catch_up(interruption)
+        _add_rows(pipeline, 3)
+        backfill.switch()
+        pipeline.expect_everything()
+        with BackfillDriver(pipeline) as second:
+            second.catch_up()
+            second.switch()
+        _add_rows(pipeline, 3)
+        pipeline.expect_everything()
+
+
+def is_not_disturbed_by_a_cancelled_backfill(rig: SourceRig) -> None:
+    """Check that a pipeline reads on, and recovers, after a backfill and its `forget`."""
+    if not SourceDriver(rig).has_history:
+        return
+    with _started(rig) as pipeline:
+        pipeline.read_some(4)
+        with BackfillDriver(pipeline) as backfill:
+            backfill.catch_up()
+        _add_rows(pipeline, 3)
+        pipeline.expect_everything()
+        pipeline.start()
+        pipeline.expect_everything()
+
+
+def replays_columns_that_were_not_read(rig: SourceRig) -> None:
+    """Check a backfill of all columns, after a read of only the primary key or of none."""
+    if not SourceDriver(rig).has_history:
+        return
+    with _started(rig, rig.primary_key) as pipeline, BackfillDriver(pipeline) as backfill:
+        pipeline.read_some(7)
+        backfill.catch_up()
+        backfill.switch()
+        pipeline.expect_everything()
+
+
 SOURCE_CHECKS: tuple[Callable[[SourceRig], None], ...] = (
     reads_every_row,
     reads_only_the_columns_asked_for,
@@ -119,4 +166,7 @@ SOURCE_CHECKS: tuple[Callable[[SourceRig], None], ...] = (
     survives_crashes_while_rescaling,
     finds_what_came_while_it_was_stopped,
     survives_a_random_schedule,
+    replays_its_history_to_a_moving_end,
+    is_not_disturbed_by_a_cancelled_backfill,
+    replays_columns_that_were_not_read,
 )

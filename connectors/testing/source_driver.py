@@ -1,5 +1,6 @@
 """The engine's side of a source's protocol, one step at a time."""
 
+import contextlib
 import secrets
 import time
 from collections import defaultdict
@@ -31,6 +32,7 @@ class SourceDriver:
         self.rig = rig
         self.scope = Scope(secrets.token_hex(6), secrets.token_hex(6), 0)
         self.max_records = 3
+        self._backfill: str | None = None
         self._schema = SCHEMA if rig.publish else pa.schema([])
         self._schema = self._schema or self._new_source().infer_schema()
         self._columns = self._schema.names if columns is None else list(columns)
@@ -66,6 +68,11 @@ class SourceDriver:
             else:
                 table.pop(key, None)
         return list(table.values())
+
+    @property
+    def has_history(self) -> bool:
+        with contextlib.closing(self._new_source()) as source:
+            return source.has_history
 
     def start(self, parallelism: int = 2) -> None:
         """Begin an attempt from the latest checkpoint. The first fixes the start positions."""
@@ -136,7 +143,7 @@ class SourceDriver:
             if split.finished or split.id in self._dormant:
                 continue
             if split.id not in self._readers:
-                self._readers[split.id] = source.open(split, self._columns, [])
+                self._readers[split.id] = self._open(source, split)
             polled = fetch(self._readers[split.id], self.max_records)
             if not isinstance(polled, NoRows):
                 if (count := polled.record_count) > self.max_records:
@@ -147,11 +154,7 @@ class SourceDriver:
             elif isinstance(polled, Chunk):
                 self._take(polled)
             elif polled is not NoRows.CAUGHT_UP:
-                reader = self._readers.pop(split.id)
-                self._splits[split.id] = Split(split.id, reader.position(), polled is NoRows.ENDED)
-                reader.close()
-                if polled is NoRows.DORMANT:
-                    self._dormant.add(split.id)
+                self._set_aside(split.id, polled)
         for decode, parts in undecoded.items():
             chunk = decode([each.part for each in parts])
             counts = chunk.part_counts or [each.record_count for each in parts]
@@ -189,6 +192,16 @@ class SourceDriver:
         if wrong := self._difference(self.rig.guarantee):
             raise AssertionError(wrong)
 
+    def _open(self, source: Source[Any], split: Split) -> Reader:
+        return source.open(split, self._columns, [])
+
+    def _set_aside(self, name: str, outcome: NoRows) -> None:
+        reader = self._readers.pop(name)
+        self._splits[name] = Split(name, reader.position(), outcome is NoRows.ENDED)
+        reader.close()
+        if outcome is NoRows.DORMANT:
+            self._dormant.add(name)
+
     def _missing(self) -> str:
         kinds = self._difference(self.rig.guarantee).splitlines()
         return next((kind for kind in kinds if " are missing" in kind), "")
@@ -208,13 +221,20 @@ class SourceDriver:
         source = kind(parse_options(kind.options_model, rig.options), table)
         folder = rig.folder / "checkpoints" / self.scope.owner
         source.runtime = Runtime(
-            "contract", self.scope, str(folder), is_first_start=self.scope.attempt <= 1
+            "contract",
+            self.scope,
+            str(folder),
+            is_first_start=self.scope.attempt <= 1,
+            backfill=self._backfill,
         )
         return source
 
     def _discover(self) -> None:
         found = self._enumerator.splits(self._known)
-        self._known = [*(self._known or ()), *found]
+        obsolete = set(self._enumerator.obsolete(self._known or []))
+        self._known = [*(s for s in self._known or () if s.id not in obsolete), *found]
+        for name in obsolete - self._readers.keys():
+            del self._splits[name]
         self._discover_at = time.monotonic() + _DISCOVERY_SECONDS
         for split in found:
             if split.id in self._splits:
@@ -223,7 +243,7 @@ class SourceDriver:
 
     def _save_positions(self) -> None:
         for name, reader in self._readers.items():
-            self._splits[name] = Split(name, reader.position())
+            self._splits[name] = replace(self._splits[name], position=reader.position())
 
     def _take(self, chunk: Chunk) -> None:
         batch, count = chunk.batch, chunk.record_count

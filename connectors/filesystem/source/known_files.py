@@ -109,6 +109,11 @@ class KnownFiles:
             self._next_numbers.pop(file.origin, None)
         return [split.id for split in file.splits]
 
+    def predecessors(self, name: str) -> list[Split]:
+        """The splits of the rotated files that were first seen under this name."""
+        relatives = self._by_log.get(log_of(self._inputs.files.path_of(name)), ())
+        return [split for file in relatives if file.origin == name for split in file.splits]
+
     def note_status(self, file: KnownFile, status: Status) -> None:
         """Remember by what the file would be known if it were renamed now."""
         if status.file_id != file.file_id:

@@ -12,8 +12,9 @@ from tailrace.connectors.filesystem.source.inferred_columns import check_declare
 from tailrace.connectors.filesystem.source.known_files import DeletedFiles, KnownFile, KnownFiles
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetFile, is_being_written
 from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs
-from tailrace.connectors.filesystem.source.tracking.position import Position, split_number
+from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation
+from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,10 @@ class Lister:
         self._moved: set[str] = set()
         """Files that have gone or come since `_deleted` was told."""
         self._deleted: DeletedFiles | None = None
+        self.superseded: SupersededSplits | None = None
+        """None if the table is never read again, as for a lookup."""
+        self._continued: list[Split] = []
+        self._replaced: list[Split] = []
 
     def files(self, *, required: bool) -> dict[str, Status]:
         """Every file, in natural order."""
@@ -83,6 +88,9 @@ class Lister:
         self._guard_budget = _GUARD_BYTES_PER_LISTING
         for name in sorted(statuses.keys() - self._unfinished, key=natural_key):
             found += self._look_at(name, statuses[name])
+        if self.superseded:
+            self.superseded.add(continued=self._continued, replaced=self._replaced)
+        self._continued, self._replaced = [], []
         self._known = expected + found if found else expected
         return found
 
@@ -261,7 +269,12 @@ class Lister:
             self._guard(file, status)
         if not positions:
             return []
-        new = self._files.add(name, [each._replace(file_id=status.file_id) for each in positions])
+        self._continued += [s for s in known if s.finished and Position.of(s).is_short]
+        if file is None and self._rotation.applies_to(name):
+            self._replaced += self._files.predecessors(name)
+        recorded = self.superseded is not None
+        positions = [each._replace(file_id=status.file_id, recorded=recorded) for each in positions]
+        new = self._files.add(name, positions)
         if self._inputs.options.watch:
             # The splits stand even if the file goes at this moment.
             with contextlib.suppress(TailraceError):
@@ -272,8 +285,7 @@ class Lister:
         if not known:
             return self._ranges(name, status, Position()) if status.size else []
         if not all(split.finished for split in known):
-            self._refuse_gap(name, status, known)
-            return []
+            return _gaps(known, status.size)
         last = max(map(Position.of, reversed(known)), key=lambda position: position.offset)
         if status.unchanged_since(last.stamp) and last.caught_up:
             return []
@@ -281,22 +293,7 @@ class Lister:
             return self._ranges(name, status, Position()) if status.size else []
         if not self._inputs.has_grown(name, status, last):
             return []
-        offset = last.offset
-        rest = Position(offset, None, offset, offset, started=True, skipping=last.skipping)
-        return self._ranges(name, status, rest)
-
-    def _refuse_gap(self, name: str, status: Status, known: Sequence[Split]) -> None:
-        """Refuse new bytes in the range of a split that met the end of a shortened file."""
-        known = sorted(known, key=split_number)
-        positions = [Position.of(split) for split in known]
-        # Rows appended to a finished file start a new round of splits, which covers the old ones.
-        ends = [place for place, position in enumerate(positions[:-1]) if position.end is None]
-        for place in range(ends[-1] + 1 if ends else 0, len(known)):
-            position = positions[place]
-            if known[place].finished and position.caught_up:
-                reached = max(position.offset, position.begin)
-                if position.end is not None and reached < min(position.end, status.size):
-                    raise self._inputs.changed(name, "has shrunk and grown again")
+        return self._ranges(name, status, last._replace(begin=0).rest())
 
     def _ranges(self, name: str, status: Status, first: Position) -> list[Position]:
         """Divide the file from `first` on."""
@@ -344,10 +341,33 @@ class Lister:
 
 
 def _unfinished(splits: Sequence[Split]) -> list[Position]:
-    """Positions from which these splits can be opened again. Only the last may read on."""
-    *earlier, last = map(Position.of, splits)
-    closed = (p if p.end is not None else p._replace(end=p.offset) for p in earlier)
-    return [*closed, last]
+    """Positions from which these splits can be opened again. No two of them overlap."""
+    positions = list(map(Position.of, splits))
+    return [
+        each.closed() if each.is_short and _is_taken_over(positions, place) else each
+        for place, each in enumerate(positions)
+    ]
+
+
+def _gaps(splits: Sequence[Split], size: int) -> list[Position]:
+    """The rest of each range whose split met the end of a shortened file, once that has grown."""
+    positions = list(map(Position.of, splits))
+    gaps = [
+        each.rest()._replace(end=each.end)
+        for place, each in enumerate(positions)
+        if splits[place].finished and each.caught_up and each.end is not None and each.is_short
+        if not _is_taken_over(positions, place)
+    ]
+    return gaps if any(gap.begin < size for gap in gaps) else []
+
+
+def _is_taken_over(positions: Sequence[Position], place: int) -> bool:
+    """Whether a later split of the file owns what follows this one's offset."""
+    reached = positions[place].reached
+    return any(
+        later.begin <= reached and (later.end is None or reached < later.end)
+        for later in positions[place + 1 :]
+    )
 
 
 def _spaced(starts: Sequence[int], distance: int) -> list[int]:

@@ -9,6 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from tailrace.connectors import (
+    History,
     Lookup,
     OptionError,
     Reader,
@@ -19,6 +20,7 @@ from tailrace.connectors import (
     require,
 )
 from tailrace.connectors.filesystem.sink import s3
+from tailrace.connectors.filesystem.source.history import FileHistory, ReplayedChanges
 from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
 from tailrace.connectors.filesystem.source.lister import Lister
 from tailrace.connectors.filesystem.source.lookup import FileLookup
@@ -33,6 +35,7 @@ from tailrace.connectors.filesystem.source.readers.parquet import ParquetReader
 from tailrace.connectors.filesystem.source.readers.text import TextReader
 from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
+from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits
 from tailrace.connectors.formats.avro import require_avro
 from tailrace.connectors.formats.debezium import EVENT_METADATA_TYPES, DebeziumCapableSource
 from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
@@ -48,6 +51,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
     options_model = FileSourceOptions
     identity_options = ("path",)
     can_replay = True
+    has_history = True
     wants_acknowledge = False
     longest_rest_seconds = math.inf
     metadata_types = METADATA_TYPES
@@ -58,6 +62,8 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             require("s3fs", "s3", "Reading from S3", "path")
         self._inputs = Inputs(options, table)
         self._lister = Lister(self._inputs)
+        self._replaced_ids: list[str] = []
+        """Of the splits of a changelog that the one last found replaces."""
         if options.format == "avro":
             require_avro()
         if options.format in RAW_TYPES:
@@ -93,9 +99,13 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         """The readers' `Inputs`, whose schema also says whether inferred columns are settled."""
         is_resumed = hasattr(self, "runtime") and not self.runtime.is_first_start
         is_star = any(has_mark(field, IN_STAR) for field in self.table.schema)
-        if not (is_star and (is_resumed or self.options.watch)):
-            return self._inputs
-        return Inputs(self.options, replace(self.table, schema=settled(self.table.schema)))
+        options, table = self.options, self.table
+        if is_star and (is_resumed or options.watch):
+            table = replace(table, schema=settled(table.schema))
+        if hasattr(self, "runtime") and self.runtime.backfill:  # No lister would drop its splits.
+            options = options.model_copy(update={"changed_files": "fail"})
+        is_same = options is self.options and table is self.table
+        return self._inputs if is_same else Inputs(options, table)
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         # The source behind a lookup has no runtime, and needs its files now.
@@ -103,12 +113,33 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         if not self.emits_changes:
             if self.needs_order and "split_size" not in self.options.model_fields_set:
                 self._lister.split_size = sys.maxsize
+            if hasattr(self, "runtime") and self.runtime.keeps_state:
+                self._lister.superseded = SupersededSplits(self.runtime.folder)
             return self._lister.splits(known, is_scheduled, self.is_being_read)
-        if known and not all(split.finished for split in known):
+        found = self._splits_of_changes(known, is_scheduled)
+        self._replaced_ids = [split.id for split in known or ()] if found else []
+        return found
+
+    def _splits_of_changes(self, known: Sequence[Split] | None, is_scheduled: bool) -> list[Split]:
+        splits = known or ()
+        # A backfill can keep the order of changes only within one split.
+        must_join = len(splits) > 1 and not self.is_being_read
+        is_finished = all(split.finished for split in splits)
+        if not (is_finished or must_join):
             return []  # Its reader finds new files by itself.
-        log = ChangeLog.after(self._inputs, known or ())
-        has_more = log.has_more(self._lister.files_given(known, is_scheduled))
-        return [log.as_split(len(known or ()))] if has_more or self.options.watch else []
+        log = ChangeLog.after(self._inputs, splits)
+        has_more = not is_finished or log.has_more(self._lister.files_given(known, is_scheduled))
+        return [log.as_split(splits)] if has_more or must_join or self.options.watch else []
+
+    def history_of(self, split: Split) -> History:
+        if self.emits_changes:
+            log = ChangeLog.after(self._inputs, [split])
+            return log.history(split, ReplayedChanges(self.runtime).before(split))
+        return FileHistory(self._read_inputs, SupersededSplits(self.runtime.folder)).of(split)
+
+    def forget(self) -> None:
+        if self.emits_changes and self.runtime.backfill:
+            ReplayedChanges(self.runtime).delete()
 
     @staticmethod
     def describe_position(split: Split) -> object:
@@ -123,7 +154,9 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             return Source.describe_position(split)
 
     def obsolete(self, known: Sequence[Split]) -> Collection[str]:
-        return () if self.emits_changes else self._lister.obsolete(self.runtime.folder)
+        return (
+            self._replaced_ids if self.emits_changes else self._lister.obsolete(self.runtime.folder)
+        )
 
     def awakened(self, dormant: Collection[Split]) -> Collection[str]:
         return self._read_inputs.dormancy.awakened(dormant)
@@ -133,7 +166,14 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         if self.emits_changes:
-            return ChangeReader(self.options, self.table, split, columns, metadata)
+            return ChangeReader(
+                self.options,
+                self.table,
+                split,
+                columns,
+                metadata,
+                on_stop=lambda end: ReplayedChanges(self.runtime).note(end),
+            )
         reader = _READERS.get(self._inputs.format_of(file_name(split)), TextReader)
         return reader(self._read_inputs, split, columns, metadata)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Indices, NoRows, Problems, Undecoded, batch_of
+from tailrace.connectors import Indices, NoRows, Problems, Split, Undecoded, batch_of
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
@@ -110,12 +110,19 @@ class AvroFileReader(FileReader[BlockRun]):
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
         with self._inputs.naming_format_errors(self._name):
-            while self._work is None or self._work.records is None:
+            while not self._is_at_stop():
+                if self._work is not None and self._work.records is not None:
+                    return self._next_part(self._work, max_records)
                 if (outcome := self._refill()) is not None:
                     if isinstance(outcome, NoRows):
                         self._work = None
                     return outcome
-            return self._next_part(self._work, max_records)
+            return self._stopped()
+
+    def stop_at(self, end: Split) -> None:
+        super().stop_at(end)
+        if self._work is not None:  # The next refill places the stop.
+            self._work.records = None
 
     def _refill(self) -> Undecoded[Part] | NoRows | None:
         """Take one step towards parsed records. None means that there is more to do."""
@@ -134,7 +141,9 @@ class AvroFileReader(FileReader[BlockRun]):
             stored = pa.schema([each for each in reader.shape.plain if each.name not in renamed])
             refuse_unseen(stored, inputs.schema, self._columns)
             self._work = BlockRun(status, content, header, reader)
-        return self._read_blocks(self._work) if position.started else self._start(self._work)
+        if not position.started:
+            return self._start(self._work)
+        return None if self._find_limit(status) else self._read_blocks(self._work)
 
     def _start(self, run: BlockRun) -> NoRows | None:
         """Move to the split's first block, which starts after one of the file's sync markers."""
@@ -225,6 +234,10 @@ class AvroFileReader(FileReader[BlockRun]):
         assert run.records is not None and run.starts is not None and run.firsts is not None
         starts, firsts = run.starts, run.firsts
         first = int(firsts[np.searchsorted(starts, self._position.offset)]) + self._position.count
+        if self._limit is not None and self._limit[0] <= starts[-1]:
+            last = np.searchsorted(starts, self._limit[0])
+            within = self._limit[1] if starts[last] == self._limit[0] else 0
+            max_records = min(max_records, int(firsts[last]) + within - first)
         stored = run.records.slice(first, max_records)
         end = first + len(stored)
         block = np.searchsorted(firsts, end, side="right") - 1

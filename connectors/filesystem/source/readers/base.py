@@ -1,6 +1,7 @@
 """What the readers of all formats share: fetching parts of a file, and decoding them together."""
 
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from tailrace.connectors.formats.values import ParseOptions, read_values
 
 logger = logging.getLogger(__name__)
 WorkT = TypeVar("WorkT")
+NO_LIMIT = sys.maxsize, 0
 
 
 @dataclass(eq=False)
@@ -209,6 +211,11 @@ class FileReader(FetchingReader, Generic[WorkT]):
         """As last seen. None if the file is gone."""
         self._work: WorkT | None = inputs.closed_readers.take(self._cache_key)
         """What is open or read ahead. It is cached for a reader that reopens at this position."""
+        self._stop: Position | None = None
+        """In a backfill: how far the pipeline had read, in the file as it was then."""
+        self._is_stop_final = False
+        self._limit: tuple[int, int] | None = None
+        """The offset and count that stand for the stop in the present file, once they are known."""
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         while True:
@@ -219,6 +226,9 @@ class FileReader(FetchingReader, Generic[WorkT]):
     def position(self) -> bytes:
         return self._position.to_bytes()
 
+    def stop_at(self, end: Split) -> None:
+        self._stop, self._is_stop_final, self._limit = Position.of(end), end.finished, None
+
     def close(self) -> None:
         if self._work is not None:
             self._inputs.closed_readers.put(self._cache_key, self._work)
@@ -227,6 +237,52 @@ class FileReader(FetchingReader, Generic[WorkT]):
     @property
     def _cache_key(self) -> Hashable:
         return self._name, self._position
+
+    def _is_at_stop(self) -> bool:
+        """Whether a backfill has read all that it may."""
+        position, stop = self._position, self._stop
+        if stop is None or not stop.started:
+            return stop is not None
+        place = position.offset, position.count
+        if (*place, position.checksum) == (stop.offset, stop.count, stop.checksum):
+            return True
+        return self._limit is not None and position.started and place >= self._limit
+
+    def _stopped(self) -> NoRows:
+        position, stop = self._position, self._stop
+        assert stop is not None
+        if self._is_stop_final:
+            self._work = None
+            if (position.offset, position.checksum) == (stop.offset, stop.checksum):
+                # What the pipeline learnt at the end spares the lister from reading the file.
+                self._position = position._replace(
+                    drained=position.drained or stop.drained,
+                    caught_up=stop.caught_up,
+                    stamp=stop.stamp if stop.caught_up else position.stamp,
+                )
+        return NoRows.ENDED
+
+    def _find_limit(self, status: Status) -> bool:
+        """Place a new stop in the present file. Returns False if there was none to place."""
+        position, stop = self._position, self._stop
+        if stop is None or self._limit is not None:
+            return False
+        if position.end is not None and stop.offset >= position.end:
+            self._limit = NO_LIMIT
+        elif self._inputs.holds(self._name, status, stop, position):
+            self._limit = self._limit_of(stop)
+        elif self._is_stop_final or stop.drained or stop.caught_up:
+            self._limit = NO_LIMIT
+        else:
+            self._limit = self._limit_after_edit(stop, status)
+        return True
+
+    def _limit_of(self, stop: Position) -> tuple[int, int]:
+        return stop.offset, stop.count
+
+    def _limit_after_edit(self, stop: Position, status: Status) -> tuple[int, int]:
+        """The limit in a file that was read in part, and has changed since."""
+        return self._limit_of(stop)
 
     def _status_to_read(self) -> Status | NoRows:
         """The file's verified status, or why there is nothing to read now."""
@@ -244,12 +300,11 @@ class FileReader(FetchingReader, Generic[WorkT]):
         status = self._status = self._located_status()
         position = self._position
         if status is None:
-            is_untouched = not position.started and (position.begin, position.end) == (0, None)
-            if not (position.drained or is_untouched):
+            if self._misses_rows():
                 raise inputs.vanished(self._name)
             if not position.drained:
                 logger.warning("%s was removed before it was read.", inputs.url_of(self._name))
-            self._position = position._replace(drained=True, stamp=GONE)
+            self._position = position.given_up()
         elif not status.unchanged_since(position.stamp):
             try:
                 verified = inputs.verify(self._name, status, position, may_defer=True)
@@ -262,6 +317,14 @@ class FileReader(FetchingReader, Generic[WorkT]):
             stamp = status.stamp if verified else position.stamp
             self._position = position._replace(stamp=stamp, file_id=status.file_id, caught_up=False)
         return status
+
+    def _misses_rows(self) -> bool:
+        """Whether rows are lost, now that the file is gone."""
+        position = self._position
+        if self._stop is None:
+            return not (position.drained or position.is_untouched)
+        is_known_gap = position.stamp == GONE
+        return not (position.drained and (is_known_gap or position.offset >= self._stop.offset))
 
     def _located_status(self) -> Status | None:
         """The file's status, after following a rotation. Other changes are left to `verify`."""
@@ -300,16 +363,20 @@ class FileReader(FetchingReader, Generic[WorkT]):
     def _undecoded(self, part: Part, byte_count: int, *, is_last: bool) -> Undecoded[Part]:
         """Wrap a part for the engine. `is_last` says that no whole record followed it."""
         # A quiet file is polled once more instead, so that its reader is closed at once.
-        may_grow = is_last and self._position.end is None and self._inputs.options.watch
+        may_grow = is_last and self._position.end is None and self._waits_for_more
         caught_up = may_grow and not self._is_quiet()
         return Undecoded(part, len(part.records), byte_count, self._decode, caught_up)
+
+    @property
+    def _waits_for_more(self) -> bool:
+        return self._inputs.options.watch and self._stop is None
 
     def _is_past_end(self) -> bool:
         position = self._position
         return position.started and position.end is not None and position.offset >= position.end
 
     def _is_still_caught_up(self) -> bool:
-        if not (self._position.caught_up and self._inputs.options.watch):
+        if not (self._position.caught_up and self._waits_for_more):
             return False
         status = self._status = self._inputs.files.recent_status(self._name)
         if status is None:
@@ -321,7 +388,7 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return self._no_more_for_now()
 
     def _no_more_for_now(self) -> NoRows:
-        if self._is_over or not self._inputs.options.watch:
+        if self._is_over or not self._waits_for_more:
             return NoRows.ENDED
         return NoRows.DORMANT if self._is_quiet() else NoRows.CAUGHT_UP
 

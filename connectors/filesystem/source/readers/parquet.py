@@ -1,6 +1,7 @@
 """Reads some row groups of a Parquet file."""
 
 import contextlib
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -208,6 +209,8 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         return self._name, self._position, *self._columns
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
+        if (allowed := self._rows_before_stop()) <= 0:
+            return NoRows.ENDED
         if self._position.drained or not self._open():
             self._work = None
             return NoRows.ENDED
@@ -218,11 +221,18 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         if left <= 0:
             self._position, self._work = position._replace(drained=True), None
             return NoRows.ENDED
-        stored = cursor.rows(row, min(max_records, left))
+        stored = cursor.rows(row, min(max_records, left, allowed))
         count = stored.num_rows
         self._position = position._replace(count=position.count + count, drained=count == left)
         part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
         return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
+
+    def _rows_before_stop(self) -> int:
+        """How many more rows a backfill may read, whether or not the file has changed."""
+        stop = self._stop
+        if stop is None or (stop.started and (stop.drained or self._is_stop_final)):
+            return sys.maxsize
+        return stop.count - self._position.count
 
     def _open(self) -> bool:
         """Open and verify the file. Returns False if there is nothing to read."""

@@ -9,10 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from zlib_ng.zlib_ng import crc32
 
-from tailrace.connectors import Indices, NoRows, Problems, RowRecords, TailraceError, Undecoded
+from tailrace.connectors import (
+    Indices,
+    NoRows,
+    Problems,
+    RowRecords,
+    Split,
+    TailraceError,
+    Undecoded,
+)
 from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.listing import Status
-from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
+from tailrace.connectors.filesystem.source.readers.base import NO_LIMIT, FileReader, Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.formats.arrays import bytes_of, concat_text, cut, printable
@@ -95,13 +103,37 @@ class TextReader(FileReader[Buffer]):
     _settled_layout: Layout | None = None
 
     def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
-        while self._work is None or self._work.bounds is None:
+        while not self._is_at_stop():
+            if self._work is not None and self._work.bounds is not None:
+                return self._next_part(self._work, max_records)
             outcome = self._refill_unless_replaced(max_records)
             if isinstance(outcome, NoRows):
                 self._work = None
             if outcome is not None:
                 return outcome
-        return self._next_part(self._work, max_records)
+        return self._stopped()
+
+    def stop_at(self, end: Split) -> None:
+        super().stop_at(end)
+        if self._work is not None:  # The next refill places the stop.
+            self._work.data, self._work.bounds = b"", None
+
+    def _limit_of(self, stop: Position) -> tuple[int, int]:
+        return stop.offset, 0
+
+    def _limit_after_edit(self, stop: Position, status: Status) -> tuple[int, int]:
+        """After as many lines as before, which is exact if values were mended in place."""
+        assert self._work is not None
+        layout, offset, left = self._work.layout, self._position.start, stop.count
+        if not layout.by_lines:
+            return self._limit_of(stop)
+        content = self._inputs.content(self._name, status)
+        while left and (data := content.read(offset, _MAX_READ_BYTES)):
+            ends = line_ends(data, layout.newline, False)
+            if left <= len(ends):
+                return offset + int(ends[left - 1]), 0
+            offset, left = offset + len(data), left - len(ends)
+        return NO_LIMIT if left else (offset, 0)
 
     def _refill_unless_replaced(self, max_records: int) -> Undecoded[Part] | NoRows | None:
         """Refill, and undo that if a rotation gave the file's name to another meanwhile."""
@@ -115,7 +147,7 @@ class TextReader(FileReader[Buffer]):
             is_idle = self._position == before[1] and isinstance(outcome, NoRows)
             if is_idle or not self._is_replaced():
                 return outcome
-        (self._name, self._position), self._work = before, None
+        (self._name, self._position), self._work, self._limit = before, None, None
         return None
 
     def _is_replaced(self) -> bool:
@@ -146,29 +178,40 @@ class TextReader(FileReader[Buffer]):
                 return outcome
             if self._is_past_end():
                 return NoRows.ENDED
+        if self._find_limit(status):
+            return None
         if self._position.skipping:
             return self._skip_line(buffer)
         return self._read_records(buffer, max_records)
 
     def _start(self, buffer: Buffer) -> NoRows | None:
         position, layout, content = self._position, buffer.layout, buffer.content
-        if not layout.by_lines:  # It was replaced since it was listed, by a file that has no parts.
+        # It was replaced since it was listed, by a file that has no parts.
+        if not (layout.by_lines or position.grown):
             if position.begin:
                 return NoRows.ENDED
             position = position._replace(end=None)
-        if content.is_seekable and position.begin > buffer.status.size:
+        if position.begin and not content.read(position.begin - 1, 1):
             return self._reach_end(drained=True)
         self._inputs.discard_old_line_counts(self._name, buffer.status)
-        resume = -1
         if position.begin > layout.data_start:
-            resume = layout.resume_point(content.read, position.begin)
-        if resume >= layout.data_start:
-            position = position._replace(start=resume, offset=resume, skipping=True)
+            if not layout.by_lines:  # Unless its start is still known, all before it is scanned.
+                start = position.begin if self._starts_as_before(buffer.status) else 0
+                position = position._replace(start=start, offset=start)
+            elif (resume := layout.resume_point(content.read, position.begin)) >= layout.data_start:
+                position = position._replace(start=resume, offset=resume, skipping=True)
         self._position = position._replace(started=True)
-        if not position.skipping:
+        if not (position.skipping or position.start):
             header = content.read(0, layout.data_start) if layout.data_start else b""
             self._advance(buffer, header)
         return None
+
+    def _starts_as_before(self, status: Status) -> bool:
+        """Whether the first read began exactly at the range's start, on unchanged bytes."""
+        position, stop = self._position, self._stop
+        if stop is None or not position.begin == stop.start < stop.offset:
+            return False
+        return self._inputs.holds(self._name, status, stop, position)
 
     def _skip_line(self, buffer: Buffer) -> NoRows | None:
         data = buffer.content.read(self._position.offset, _MIN_READ_BYTES)
@@ -191,9 +234,7 @@ class TextReader(FileReader[Buffer]):
                 self._advance(buffer, data[:blank])
                 return None
             try:
-                ends = buffer.layout.record_ends(
-                    data, at_end and self._inputs.is_final(buffer.content)
-                )
+                ends = buffer.layout.record_ends(data, at_end and self._is_final(buffer.content))
             except FormatError as error:
                 raise self._failure(buffer, data, str(error)) from None
             if len(ends) or at_end or len(data) > limit:
@@ -215,6 +256,10 @@ class TextReader(FileReader[Buffer]):
             buffer.data, buffer.bounds = data, bounds
             buffer.is_last = at_end and len(data) <= limit
         return None
+
+    def _is_final(self, content: Content) -> bool:
+        # A last line with no line end may have been read before the table was watched.
+        return self._inputs.is_final(content) or bool(self._stop and self._stop.open_line)
 
     def _blank_lines(self, layout: Layout, data: bytes) -> int:
         """The bytes to skip if the data is only blank lines.
@@ -239,6 +284,10 @@ class TextReader(FileReader[Buffer]):
     def _next_part(self, buffer: Buffer, max_records: int) -> Undecoded[Part]:
         assert buffer.bounds is not None
         data, bounds, before = buffer.data, buffer.bounds[: max_records + 1], self._position
+        if self._limit is not None:
+            bounds = bounds[
+                : np.searchsorted(bounds - bounds[0], self._limit[0] - before.offset) + 1
+            ]
         records = cut(data, bounds)
         buffer.bounds = buffer.bounds[len(records) :]
         if len(buffer.bounds) == 1:

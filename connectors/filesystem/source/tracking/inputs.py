@@ -57,7 +57,7 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
 }
 _NULL_WORDS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _BLANK_BYTES_IGNORED = 4096
-READ_AGAIN = "give the table another name, so that all its files are read again"
+REBUILD = "use `tailrace rebuild` (under `tailrace run`: --rebuild)"
 
 
 @dataclass(frozen=True)
@@ -314,6 +314,19 @@ class Inputs:
             self._verifications.note(key, content, position.start, position.offset, seconds)
         return True
 
+    def holds(self, name: str, status: Status, position: Position, verified: Position) -> bool:
+        """Whether a file still has what was read up to `position`.
+
+        What a verified position in the same range covers is not read again.
+        """
+        if status.unchanged_since(position.stamp):
+            return True
+        start, so_far = position.start, 0
+        if verified.started and verified.start == start and verified.offset <= position.offset:
+            start, so_far = verified.offset, verified.checksum
+        content = self.content(name, status)
+        return content.checksum(start, position.offset, so_far) == position.checksum
+
     def has_grown(self, name: str, status: Status, position: Position) -> bool:
         """Whether more than blank space follows what was read."""
         if self.format_of(name) == "parquet":
@@ -328,6 +341,7 @@ class Inputs:
         return self._lost(
             f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
             "counted twice. Put back what it held",
+            "compute the results again from the files as they are now",
             "read it again from its start",
         )
 
@@ -335,6 +349,7 @@ class Inputs:
         """The error for a file that was deleted before it was read to its end."""
         return self._lost(
             f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
+            "compute the results again without it",
             "skip the rest of it",
         )
 
@@ -351,9 +366,10 @@ class Inputs:
             "write files under a name that ends in '.tmp' until they are complete."
         )
 
-    def _lost(self, message: str, effect: str) -> FileChangedError:
-        if self.options.format == "debezium_json":
-            return FileChangedError(f"{message}, or {READ_AGAIN}.")
+    def _lost(self, message: str, rebuilding: str, rereading: str) -> FileChangedError:
         if self.options.changed_files == "reread":
-            return _RereadError(f"{message}, or let the restart {effect}.")
-        return FileChangedError(f"{message}, or set changed_files = 'reread' to {effect}.")
+            return _RereadError(f"{message}, or let the restart {rereading}.")
+        message = f"{message}, or {REBUILD} to {rebuilding}."
+        if self.options.format == "debezium_json":
+            return FileChangedError(message)
+        return FileChangedError(f"{message} Or set changed_files = 'reread' to {rereading}.")

@@ -4,11 +4,12 @@ import struct
 from typing import NamedTuple
 
 from tailrace.connectors import Split, TailraceError
+from tailrace.connectors.filesystem.listing import GONE
 
 _NUMBERS = struct.Struct("<BB5qIQ")
 _IDENTITY = struct.Struct("<3IQ")  # What version 2 adds, if it has anything to say.
 _SIZE_BY_VERSION = {b"\1": _NUMBERS.size, b"\2": _NUMBERS.size + _IDENTITY.size}
-_FLAG_COUNT = 6  # The last fields, which are stored as bits in their order.
+_FLAG_COUNT = 8  # The last fields, which are stored as bits in their order.
 
 
 class Position(NamedTuple):
@@ -47,11 +48,62 @@ class Position(NamedTuple):
     """With this stamp, the file holds no further whole record."""
     rotated: bool = False
     """The file has been found under another name than the one in the split's id."""
+    grown: bool = False
+    """A bound of the range is where the file once ended, so it holds in any layout."""
+    recorded: bool = False
+    """If a later split takes over from this one, `SupersededSplits` says so. Not in release 0.1."""
 
     @property
     def has_read_head(self) -> bool:
         """Whether `checksum` covers the start of the file."""
         return self.offset > self.start == 0
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is the only split of a file that has not been opened."""
+        return not self.started and (self.begin, self.end) == (0, None)
+
+    @property
+    def reached(self) -> int:
+        """Where the unread part of its range begins."""
+        return max(self.offset, self.begin)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its range goes on beyond what has been read."""
+        return self.end is None or self.reached < self.end
+
+    def rest(self) -> "Position":
+        """The start of a split that goes on where this one has stopped."""
+        if not self.started or self.offset < self.begin:
+            return Position(self.begin, grown=self.grown)
+        offset = self.offset
+        return Position(
+            offset, None, offset, offset, started=True, skipping=self.skipping, grown=True
+        )
+
+    def closed(self) -> "Position":
+        """This position, with a range that ends where it has stopped."""
+        return self._replace(end=self.reached, grown=True)
+
+    def rewound(self) -> "Position":
+        """The start of the same range of the same file."""
+        if not self.started:
+            return self
+        return Position(
+            self.begin,
+            self.end,
+            generation=self.generation,
+            head_length=self.head_length,
+            head_checksum=self.head_checksum,
+            rotated=self.rotated,
+            grown=self.grown or self.start == self.begin > 0,  # Release 0.1 had no flag for it.
+            recorded=self.recorded,
+        )
+
+    def given_up(self) -> "Position":
+        """This position in a file that is gone, and of which nothing more is expected."""
+        return self._replace(drained=True, stamp=GONE)
 
     def to_bytes(self) -> bytes:
         flags = sum(1 << bit for bit, flag in enumerate(self[-_FLAG_COUNT:]) if flag)

@@ -1,0 +1,52 @@
+"""Records which splits later ones have taken over from.
+
+A finished split's position never changes, and a backfill asks about one split at a time. Once the
+file has been edited, only this record tells which part of it is that split's.
+"""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+
+from tailrace.connectors import Folder, Split
+from tailrace.connectors.filesystem.source.tracking.position import Position
+
+_FILE_NAME = "superseded-splits"
+_DIGEST_BYTES = 8
+
+
+class SupersededSplits:
+    """A set of digests in the table's folder, stored before the later splits are reported."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def add(self, *, continued: Iterable[Split], replaced: Iterable[Split]) -> None:
+        """Record splits whose files are read on by others, or have lost their names to others."""
+        if new := {*map(_continued, continued), *map(_replaced, replaced)}:
+            stored = self._read()
+            starts = range(0, len(stored), _DIGEST_BYTES)
+            if new := new - {stored[start : start + _DIGEST_BYTES] for start in starts}:
+                self._folder.write(_FILE_NAME, [stored + b"".join(new)])
+
+    def is_continued(self, split: Split) -> bool:
+        """Whether another split owns what follows this one's offset."""
+        return _continued(split) in self._read()
+
+    def is_replaced(self, split: Split) -> bool:
+        """Whether another file has been read under the name in this split's id."""
+        return _replaced(split) in self._read()
+
+    def _read(self) -> bytes:
+        return self._folder.read(_FILE_NAME) or b""
+
+
+def _continued(split: Split) -> bytes:
+    return _digest(f"continued {split.id}")
+
+
+def _replaced(split: Split) -> bytes:
+    return _digest(f"replaced {Position.of(split).head_checksum} {split.id}")
+
+
+def _digest(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=_DIGEST_BYTES).digest()
