@@ -25,6 +25,7 @@ from tailrace.cli.commands.run import command as run
 from tailrace.cli.commands.serve import command as serve
 from tailrace.cli.commands.worker import command as worker
 from tailrace.cli.examples import add_examples
+from tailrace.dataflow.advice import for_run
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.process.allocator import keep_freed_memory
 from tailrace.dataflow.process.logs import log_to_stderr
@@ -87,7 +88,7 @@ def main() -> None:
     except SystemExit as leaving:
         code = leaving.code if isinstance(leaving.code, int) else 1
     except TailraceError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {for_run(str(error))}", file=sys.stderr)
         code = 2 if isinstance(error, UsageError) else 1
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(BrokenPipeError):

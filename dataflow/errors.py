@@ -17,11 +17,16 @@ _LASTING_ERRNOS = frozenset(
         errno.EROFS,
     }
 )
-START_OVER = (
-    "start over: run with --fresh, or on a server delete the pipeline with --force and submit it "
-    "again"
-)
-"""The last resort that an error advises, in words that hold with and without a server."""
+
+# The ways on that an error may advise. advice.py turns each into the commands that its reader has.
+START_OVER = "start the pipeline over"
+"""The last resort, which drops all state."""
+REBUILD = "rebuild the pipeline's state from its sources"
+"""For state that is wrong, but whose latest checkpoint can be read and committed."""
+GO_BACK = "give up that checkpoint"
+"""For a checkpoint that cannot be read."""
+REPLACE_OUTPUT = "have that output removed or added to"
+"""For a start from nothing, into a sink that holds the pipeline's earlier output."""
 
 
 class TailraceError(Exception):
@@ -87,7 +92,7 @@ class DamagedCheckpointError(TailraceError):
     def __init__(self, url: str, problem: str) -> None:
         super().__init__(
             f"The checkpoint file {url} is damaged: {problem}. Nothing was changed. "
-            f"Restore the file from a backup, or {START_OVER}."
+            f"Restore the file from a backup, or {GO_BACK}."
         )
 
 

@@ -36,6 +36,7 @@ from tailrace.controller.protocol.pipeline import Pipeline, drop_attempt
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.dataflow.advice import for_server
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.threads import run_in_own_thread, spawn
@@ -195,7 +196,17 @@ class Driver:
             self._alarm = self._loop.call_at(deadline, self._catch_up)
         self.recheck()
 
+    def _reword_advice(self, event: Event) -> None:
+        """Have a failure or a warning name the server's commands, before it is stored or shown."""
+        failure = getattr(event.report if isinstance(event, Reported) else event, "failure", None)
+        if failure and failure.message:
+            failure.message = for_server(failure.message, self.name)
+        if isinstance(event, Reported) and event.report.warning:
+            event.report.warning = for_server(event.report.warning, self.name)
+
     def _step(self, event: Event) -> None:
+        if self._is_served:
+            self._reword_advice(event)
         try:
             self.state, instructions = lifecycle.step(self.state, event)
         except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.

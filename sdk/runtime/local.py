@@ -29,6 +29,7 @@ from tailrace.controller.scheduling.dedicated import DedicatedScheduler
 from tailrace.controller.scheduling.launchers import Launcher
 from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
+from tailrace.dataflow.advice import for_run
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.text import shorten
@@ -214,4 +215,4 @@ def _plan_to_resume(
 def _echo(driver: Driver, line: Log) -> None:
     # The caller tells how the run ended.
     if line.level != "info" and driver.state.terminal_status is not Status.FAILED:
-        logger.warning("%s", line.message)
+        logger.warning("%s", for_run(line.message))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.connectors import Source, Split
 from tailrace.connectors.api.registry import forget_sources, source_of
-from tailrace.dataflow.errors import START_OVER, TailraceError
+from tailrace.dataflow.errors import REPLACE_OUTPUT, START_OVER, TailraceError
 from tailrace.dataflow.plan.queries import sources_in_order
 from tailrace.protos import plan_pb2
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
@@ -74,7 +74,7 @@ def _refuse_earlier_output(sinks: Sinks) -> None:
             raise TailraceError(
                 f"Table {sink.table.name} already holds output of this pipeline, in {place}. "
                 "Starting over would write those rows twice. Nothing was changed. "
-                "To start over, run with --fresh --overwrite, which removes that output if it can."
+                f"To start over, {REPLACE_OUTPUT}."
             )
 
 

@@ -12,6 +12,7 @@ from tailrace.cli.signals import StopSignals
 from tailrace.connectors.api.registry import prints_rows
 from tailrace.controller.protocol.events import Stop
 from tailrace.controller.protocol.records import Intent, Status
+from tailrace.dataflow.advice import for_run
 from tailrace.dataflow.plan.queries import CONSTANTS
 from tailrace.dataflow.text import count_rows
 from tailrace.dataflow.times import EARLIEST, END, LATEST, format_time
@@ -50,7 +51,7 @@ async def run_in_terminal(request: RunRequest, signals: StopSignals) -> int:
             )
             return _INTERRUPTED
         lines, status = _summarize(request, run, time.monotonic() - started)
-        print("".join(f"{line}\n" for line in lines), end="", file=sys.stderr)
+        print(for_run("".join(f"{line}\n" for line in lines)), end="", file=sys.stderr)
         return status
 
 

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from tailrace.dataflow.advice import for_server
 from tailrace.dataflow.errors import (
     CompileError,
     NotFoundError,
@@ -70,7 +71,7 @@ def add_handlers(app: FastAPI) -> None:
 
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
-    message = references.redact(str(error))
+    message = for_server(references.redact(str(error)), request.path_params.get("name", "NAME"))
     match error:
         case CompileError(line=line, column=column):
             place: dict[str, Any] = {"line": line, "column": column}

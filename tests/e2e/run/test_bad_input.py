@@ -155,6 +155,7 @@ def test_a_damaged_checkpoint_fails_by_name_and_changes_nothing(workspace, folde
     damage(victim)
     stderr = workspace.run(expect=1).stderr
     assert f"{victim} is damaged" in stderr
+    assert "start over: run with --fresh" in stderr
     assert counted(workspace) == [(0, 1)]
     shutil.copy(workspace / "backup", victim)
     workspace.run()

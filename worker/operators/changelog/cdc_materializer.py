@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.unchanged import NO_ROW, completed, kept_masks
-from tailrace.dataflow.errors import START_OVER
+from tailrace.dataflow.errors import REBUILD
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, column_of, numbers, take
 from tailrace.dataflow.kernels.hashing import HashRange
@@ -146,7 +146,7 @@ class CdcMaterializer(BatchingOperator):
 
     def _refuse(self, values: list[pa.Array]) -> None:
         rows = pa.record_batch(values, self._schema.names[:-1])
-        advice = f"Give the table bad_data = 'reject', or {START_OVER}"
+        advice = f"Give the table bad_data = 'reject', or {REBUILD}"
         fail_or_reject(self._spec, self._context, rows, pa.repeat(_ORPHANED, len(rows)), advice)
 
 
