@@ -88,6 +88,8 @@ def describe_node(node: pb.Node) -> Iterator[str]:
             yield from _describe_source(node.source, names)
         case "sink":
             yield f"write {', '.join(names)} to {_table(node.sink.table)}"
+            if node.sink.table.reconcile:
+                yield "once caught up, delete its rows that the query does not give"
         case "project":
             yield f"select {', '.join(names) or 'no columns'}"
             if node.project.predicate:

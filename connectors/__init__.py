@@ -18,7 +18,7 @@ from tailrace.connectors.api.reader import (
 from tailrace.connectors.api.registry import Connector, require
 from tailrace.connectors.api.retry import Backoff, OutageError, RetryPolicy
 from tailrace.connectors.api.runtime import Runtime, Scope, failing_at_first_start
-from tailrace.connectors.api.sink import Sink, SupportsCommit, Writer
+from tailrace.connectors.api.sink import Sink, SupportsCommit, SupportsReconcile, Writer
 from tailrace.connectors.api.source import Source
 from tailrace.connectors.api.staged import Parcel, ParcelWriter, StagedSink
 from tailrace.connectors.api.table import Duration, Moment, Options, Size, Table, since_1970_us
@@ -26,6 +26,7 @@ from tailrace.connectors.api.tls import TlsOptions
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.changes.revisions import Flag, Revisions
 from tailrace.dataflow.errors import (
+    REBUILD,
     START_OVER,
     OptionError,
     OutputClosedError,
@@ -45,6 +46,7 @@ from tailrace.dataflow.storage.folder import (
 )
 
 __all__ = [
+    "REBUILD",
     "START_OVER",
     "WEIGHT",
     "Backoff",
@@ -83,6 +85,7 @@ __all__ = [
     "Split",
     "StagedSink",
     "SupportsCommit",
+    "SupportsReconcile",
     "Table",
     "TailraceError",
     "TlsOptions",

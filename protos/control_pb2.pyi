@@ -346,20 +346,22 @@ class SourceProgress(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ..., is_opening: bool = ...) -> None: ...
 
 class TableProgress(_message.Message):
-    __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks", "is_empty")
+    __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks", "is_empty", "has_caught_up")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
     IDLE_FLOOR_US_FIELD_NUMBER: _ClassVar[int]
     SLOWEST_BUSY_US_FIELD_NUMBER: _ClassVar[int]
     BUSY_SUBTASKS_FIELD_NUMBER: _ClassVar[int]
     IS_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     watermark_us: int
     idle_floor_us: int
     slowest_busy_us: int
     busy_subtasks: int
     is_empty: bool
-    def __init__(self, state_name: _Optional[str] = ..., watermark_us: _Optional[int] = ..., idle_floor_us: _Optional[int] = ..., slowest_busy_us: _Optional[int] = ..., busy_subtasks: _Optional[int] = ..., is_empty: bool = ...) -> None: ...
+    has_caught_up: bool
+    def __init__(self, state_name: _Optional[str] = ..., watermark_us: _Optional[int] = ..., idle_floor_us: _Optional[int] = ..., slowest_busy_us: _Optional[int] = ..., busy_subtasks: _Optional[int] = ..., is_empty: bool = ..., has_caught_up: bool = ...) -> None: ...
 
 class Barrier(_message.Message):
     __slots__ = ("checkpoint", "halt", "close_windows")

@@ -273,7 +273,7 @@ class Input(_message.Message):
     def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ..., broadcasts_null_keys: bool = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
-    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options")
+    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options", "reconcile")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -288,6 +288,7 @@ class ConnectorTable(_message.Message):
     PRIMARY_KEY_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     SECRET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    RECONCILE_FIELD_NUMBER: _ClassVar[int]
     name: str
     connector: str
     options: _containers.ScalarMap[str, str]
@@ -295,7 +296,8 @@ class ConnectorTable(_message.Message):
     primary_key: _containers.RepeatedScalarFieldContainer[str]
     changes: bool
     secret_options: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ...) -> None: ...
+    reconcile: bool
+    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ..., reconcile: bool = ...) -> None: ...
 
 class Source(_message.Message):
     __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once")

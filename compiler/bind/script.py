@@ -10,6 +10,7 @@ from tailrace.compiler.bind.joins.temporal import LookupAbility
 from tailrace.compiler.bind.query.queries import QueryBinder
 from tailrace.compiler.bind.tables.inference import Inferences
 from tailrace.compiler.bind.tables.options import BuildConnector, TableOptions, no_connector
+from tailrace.compiler.bind.tables.reconciling import check_reconciled_alone
 from tailrace.compiler.bind.tables.script_tables import MemoryTable, ScriptTable, read_by
 from tailrace.compiler.bind.tables.settings import Settings, bind_settings
 from tailrace.compiler.bind.tables.sinks import BoundInsert, bind_sink, stored_schema
@@ -156,7 +157,9 @@ class _Script:
             if not table.scope and not table.inserts:
                 table.check_unused()
         self._check_scans()
-        return [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
+        writes = [bind_sink(each.definition, each.options, each.inserts) for each in self._written]
+        check_reconciled_alone(writes)
+        return writes
 
     def _check_free(self, name: Name) -> None:
         kinds = (self._named, self._views, self._in_memory, self._skipped)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tailrace.compiler.errors import SqlError
 from tailrace.compiler.lower.streams import (
     WEIGHT_COLUMN,
     Lowering,
@@ -48,11 +49,27 @@ def _write(write: Write, lowering: Lowering, *inserts: Stream) -> Stream:
         inputs = rows.hashed(keys)
     else:
         inputs = rows.forward()
+    if write.table.reconcile:
+        _check_keeps_keys(write)
     assert write.identity is not None
     sink = pb.Sink(
         table=write.table, bad_data=write.bad_data, fingerprint=write.identity.rows.unfiltered
     )
     return lowering.emit(inputs, rows.columns, updating=rows.updating, sink=sink)
+
+
+def _check_keeps_keys(write: Write) -> None:
+    """Refuse to reconcile against state that forgets keys whose rows are to stay in the sink."""
+    top_n = write.input
+    while isinstance(top_n, Project):
+        top_n = top_n.input
+    if top_n.expiry and top_n.expiry.expires and not top_n.expiry.retracts:
+        raise SqlError(
+            f"The table '{write.table.name}' cannot be reconciled: its keys expire under a state "
+            "TTL while their rows stay, so those rows would be deleted.",
+            write.at,
+            "Remove the TTL or the option 'reconcile'.",
+        )
 
 
 @lower_relation.register

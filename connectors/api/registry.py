@@ -253,5 +253,6 @@ def _arguments(
 ) -> tuple[Options, Table]:
     written = {key: references.expand(value) for key, value in stored.options.items()}
     schema = schema_from_bytes(stored.schema)
-    table = Table(stored.name, schema, base_folder, tuple(stored.primary_key), stored.changes)
+    key = tuple(stored.primary_key)
+    table = Table(stored.name, schema, base_folder, key, stored.changes, stored.reconcile)
     return parse_options(model, written), table

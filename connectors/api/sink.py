@@ -1,7 +1,7 @@
 """A sink writes rows, prepares tickets for them at a checkpoint, and commits the tickets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
 import pyarrow as pa
@@ -64,6 +64,19 @@ class SupportsCommit(Protocol):
 
         Must be safe to repeat, from any process, at the same time or much later. Raise if the
         rows are neither staged nor provably committed.
+        """
+
+
+@runtime_checkable
+class SupportsReconcile(Protocol):
+    """A keyed sink that takes the option `reconcile`. It is enough to have the method."""
+
+    def list_keys(self) -> Generator[pa.RecordBatch, None, None]:
+        """Yield the keys of the destination's committed rows, as batches of the key's columns.
+
+        Keys may come in any order, and more than once. Give NULL for one that this table could not
+        have written. The engine retracts those that the query lacks, with NULL in all other
+        columns, even NOT NULL ones. It calls this in every task, between two writes.
         """
 
 
@@ -163,6 +176,12 @@ class Sink(SinkIdentity, SinkCommitHooks, SinkCleanup, ABC, Generic[OptionsT]):
         """Raise if the destination cannot take this table's rows. It must change nothing there.
 
         An update calls it while the earlier version still runs, and is refused if it raises.
+        """
+
+    def check_keys(self, keys: pa.RecordBatch) -> None:
+        """Raise if `list_keys` would spell one of these keys differently, and so have it deleted.
+
+        It is given all the query's keys, in batches, before a table is reconciled.
         """
 
     @abstractmethod

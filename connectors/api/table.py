@@ -44,6 +44,8 @@ class Table:
     primary_key: tuple[str, ...] = ()
     changes: bool = False
     """Whether its batches end in WEIGHT, which `schema` never holds."""
+    reconcile: bool = False
+    """Whether the engine will delete the sink's rows that its query does not give."""
 
     def resolve(self, path: str) -> str:
         """Make a path absolute from the user's working folder. A URL is unchanged."""

@@ -30,6 +30,14 @@ def as_text(values: pa.Array) -> pa.Array:
     return select([text_sql("c0", values.type)], pa.record_batch([values], names=["c0"]))[0]
 
 
+def from_text(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The plain values that `as_text` would write so, or NULL. It may read other spellings too."""
+    if texts.type == kind:
+        return texts
+    cast = f"TRY_CAST(c0 AS {duck.type_name(kind)})"
+    return select([cast], pa.record_batch([texts], names=["c0"]))[0].cast(kind)
+
+
 def json_objects(rows: pa.RecordBatch) -> pa.Array:
     """Each row as the text of a JSON object, as sinks write it."""
     return select([json_object_sql(column_references(rows.schema))], rows)[0]

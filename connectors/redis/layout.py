@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import OptionError, Table
-from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.formats.arrays import as_mask, only, utf8_or_null
+from tailrace.connectors.formats.value_text import as_text, from_text
 from tailrace.connectors.redis.options import RedisLookupOptions, RedisSinkOptions
 
 
@@ -41,6 +42,29 @@ class Layout:
     def fields(self, rows: pa.RecordBatch) -> pa.Array:
         return as_text(rows[self.field_column])
 
+    def identities(
+        self, schema: pa.Schema, keys: pa.Array, fields: pa.Array | None
+    ) -> pa.RecordBatch:
+        """The columns behind keys and their fields, with NULL where no row would be stored so."""
+        keys, texts = utf8_or_null(keys), []
+        rest = pc.utf8_slice_codeunits(keys, len(self._prefix))
+        if (count := len(self._key_columns)) > 1:
+            pattern = ":".join(rf"(?P<p{n}>(?:[^\\:]|\\.)*)" for n in range(count))
+            parts = pc.extract_regex(rest, f"(?s)^{pattern}$").flatten()
+            texts = [pc.replace_substring_regex(part, r"(?s)\\(.)", r"\1") for part in parts]
+        elif count:
+            texts = [rest]
+        texts += [] if fields is None else [utf8_or_null(fields)]
+        columns = [
+            from_text(each, schema.field(n).type)
+            for each, n in zip(texts, self.identity, strict=True)
+        ]
+        rows = pa.record_batch(columns, list(self.identity))
+        is_exact = as_mask(pc.equal(self.keys(rows), keys))
+        if fields is not None:
+            is_exact = is_exact & as_mask(pc.equal(self.fields(rows), texts[-1]))
+        return pa.record_batch([only(each, is_exact) for each in columns], list(self.identity))
+
     def _check(self, options: RedisLookupOptions | RedisSinkOptions, table: Table) -> None:
         if not self.identity and options.target != "list":
             raise OptionError(
@@ -49,6 +73,12 @@ class Layout:
             )
         if not self._key_columns and not self._prefix:
             raise OptionError("target", "Name the key in 'target.key_prefix'.")
+        if table.reconcile and not self._prefix:
+            raise OptionError(
+                "reconcile",
+                "To reconcile, set 'target.key_prefix'. Without it, every key of the database "
+                "would count as this table's.",
+            )
         if options.key_column and len(set(self.identity)) < len(self.identity):
             raise OptionError("target.field_column", "Use another column than target.key_column.")
         if table.primary_key and set(table.primary_key) != set(self.identity):

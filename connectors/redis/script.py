@@ -1,11 +1,25 @@
-"""The script that applies a parcel and advances its writer's marker, as one step.
+"""The sink's Lua scripts. APPLY applies a parcel and advances its writer's marker, as one step.
 
-KEYS are the markers' hash, then each row's key. ARGV is a JSON object of settings, then `width`
-cells for each row. A cell is empty for NULL, or else '=' and its bytes.
+Its KEYS are the markers' hash, then each row's key. ARGV is a JSON object of settings, then
+`width` cells for each row. A cell is empty for NULL, or else '=' and its bytes.
 
 It returns how many of the writer's parcels had been applied before. If keys hold the wrong type,
 it changes nothing and returns their rows' numbers instead, since a script cannot be rolled back.
 """
+
+MARKERS = "tailrace:commits:"
+"""Begins the key of every hash of markers."""
+
+SCAN_FIELDS = """
+local keys, fields, waiting, cursors = {}, {}, {}, {}
+for place, key in ipairs(KEYS) do
+  local page = redis.call('HSCAN', key, ARGV[place], 'COUNT', math.ceil(10000 / #KEYS))
+  for at = 1, #page[2], 2 do keys[#keys + 1], fields[#fields + 1] = key, page[2][at] end
+  if page[1] ~= '0' then waiting[#waiting + 1], cursors[#cursors + 1] = key, page[1] end
+end
+return {keys, fields, waiting, cursors}
+"""
+"""Takes hashes and a cursor for each. Returns a page of their fields, and where to go on."""
 
 PROBE = "return redis.call('HGET', KEYS[1], 'attempt')"
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import logging
-import re
+from collections.abc import Generator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,21 +21,21 @@ from tailrace.connectors import (
     TailraceError,
     failing_at_first_start,
 )
-from tailrace.connectors.formats.arrays import as_mask, only, printable
+from tailrace.connectors.formats.arrays import as_mask, only, printable, spread
 from tailrace.connectors.formats.message_encoder import MessageEncoder
 from tailrace.connectors.formats.raw import RAW_TYPES
 from tailrace.connectors.formats.replay import upserts
 from tailrace.connectors.formats.value_text import as_text
 from tailrace.connectors.redis.connection import Connection
 from tailrace.connectors.redis.layout import Layout
+from tailrace.connectors.redis.listing import KEYS_IN_A_SCAN, pattern_of, scan_fields, scan_keys
 from tailrace.connectors.redis.options import RedisSinkOptions
-from tailrace.connectors.redis.script import APPLY, PROBE
+from tailrace.connectors.redis.script import APPLY, MARKERS, PROBE
+from tailrace.connectors.support.reconciling import RECONCILE_ADVICE
 
 logger = logging.getLogger(__name__)
 
 _CELLS_IN_A_PARCEL = 16_384
-_KEYS_IN_A_SCAN = 10_000
-_MARKERS = "tailrace:commits:"
 
 
 class RedisSink(StagedSink[RedisSinkOptions]):
@@ -55,6 +55,8 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             raise OptionError(
                 "target", "target.operation and target.max_length need target = 'list'."
             )
+        if self._is_list and table.reconcile:
+            raise OptionError("reconcile", "A list cannot be reconciled. Remove the option.")
         super().__init__(options, replace(table, primary_key=layout.identity))
         columns = table.schema.names
         if options.format in RAW_TYPES and len(columns) > 1:
@@ -91,10 +93,10 @@ class RedisSink(StagedSink[RedisSinkOptions]):
                 self.reject(refused, pa.repeat(f"its key's column {name} is NULL", len(refused)))
                 rows, is_deleted = rows.filter(~has_no_key), is_deleted[~has_no_key]
         if layout.is_row_hash:
-            values = [as_text(column) for column in rows.columns]
-        else:
-            values = [self._encoder.encode(rows).values]
-        cells = [only(column, ~is_deleted) for column in values]
+            cells = [only(as_text(column), ~is_deleted) for column in rows.columns]
+        else:  # A deletion may have NULL in a column that the format requires.
+            values = self._encoder.encode(rows.filter(~is_deleted)).values
+            cells = [spread(values, np.flatnonzero(~is_deleted), len(rows))]
         if layout.field_column:
             cells.append(layout.fields(rows))
         names = ["key", *(f"cell_{place}" for place in range(self._width))]
@@ -120,13 +122,19 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             return True
         return int(latest) > attempt or int(applied or 0) >= parcel.number
 
+    def list_keys(self) -> Generator[pa.RecordBatch, None, None]:
+        layout, connection, schema = self._layout, self._connection, self.table.schema
+        for keys in filter(len, scan_keys(connection, self._pattern, self.options.target)):
+            for page in scan_fields(connection, keys) if layout.field_column else [(keys, None)]:
+                yield layout.identities(schema, *page)
+
     def earlier_output(self, scope: Scope) -> str | None:
         """Name the lists that earlier lineages wrote. Other targets are simply overwritten."""
-        if scope.attempt <= 1:
+        if scope.attempt <= 1 or self.table.reconcile:
+            self._warn_of_keys()
             return None
-        own = f"{_MARKERS}{scope.owner}-{scope.lineage}".encode()
-        prefix = self.options.key_prefix
-        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*" * bool(self._layout.identity)
+        own = f"{MARKERS}{scope.owner}-{scope.lineage}".encode()
+        pattern = self._pattern
 
         def has_written(client: Any) -> bool:
             others = (each for each in _markers_of(client, scope.owner) if each != own)
@@ -134,15 +142,14 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             return any(client.hlen(each) > 1 for each in others)
 
         def has_some(client: Any) -> bool:
-            keys = client.scan_iter(pattern, _KEYS_IN_A_SCAN)
+            keys = client.scan_iter(pattern, KEYS_IN_A_SCAN)
             return has_written(client) and any(client.type(key) == b"list" for key in keys)
 
         if not self._is_list:
             with contextlib.suppress(TailraceError):  # Without the right to scan, assume so.
                 if not self._connection.run_once(has_written):
                     return None
-            place = f"{pattern} of {self._connection.name}"
-            logger.warning("Any earlier keys %s stay, unless they are written again.", place)
+            self._warn_that_keys_stay()
             return None
         with failing_at_first_start():
             is_found = self._connection.run_once(has_some)
@@ -153,7 +160,7 @@ class RedisSink(StagedSink[RedisSinkOptions]):
             raise TailraceError(
                 f"Table {self.table.name} cannot tell its own rows from others in {place}. Nothing "
                 "was changed. Delete those lists, or to add the rows to them again, delete the "
-                f"keys {_MARKERS}{scope.owner}-*."
+                f"keys {MARKERS}{scope.owner}-*."
             )
 
     def forget(self) -> None:
@@ -169,6 +176,26 @@ class RedisSink(StagedSink[RedisSinkOptions]):
     @cached_property
     def _connection(self) -> Connection:
         return self._closing.enter_context(contextlib.closing(Connection(self.options, self.table)))
+
+    @property
+    def _pattern(self) -> str:
+        """The SCAN pattern of the keys that it may write."""
+        has_columns = set(self._layout.identity) - {self._layout.field_column}
+        return pattern_of(self.options.key_prefix) + "*" * bool(has_columns)
+
+    def _warn_of_keys(self) -> None:
+        """Warn if one page of a scan has keys. A whole scan of a large database is slow."""
+        if not (self.table.changes and self.options.key_prefix) or self.table.reconcile:
+            return
+        with contextlib.suppress(TailraceError):  # Opening a writer reports what is wrong.
+            if self._connection.run_once(lambda c: c.scan(0, self._pattern, KEYS_IN_A_SCAN)[1]):
+                self._warn_that_keys_stay()
+
+    def _warn_that_keys_stay(self) -> None:
+        logger.warning(
+            "Any earlier keys %s of %s stay, unless they are written again.%s",
+            *(self._pattern, self._connection.name, f" {RECONCILE_ADVICE}" * self.table.changes),
+        )
 
     def _warn_of_loss(self) -> None:
         logger.warning(
@@ -204,15 +231,15 @@ class RedisSink(StagedSink[RedisSinkOptions]):
 
 def _probe(client: Any) -> None:
     """The cheapest call that needs what a commit does: a login, scripts and the markers' keys."""
-    client.eval(PROBE, 1, f"{_MARKERS}check")
+    client.eval(PROBE, 1, f"{MARKERS}check")
 
 
 def _markers_of(client: Any, owner: str) -> list[bytes]:
     """The keys of a pipeline's marker hashes, one for each lineage."""
-    return list(client.scan_iter(f"{_MARKERS}{owner}-*", _KEYS_IN_A_SCAN))
+    return list(client.scan_iter(f"{MARKERS}{owner}-*", KEYS_IN_A_SCAN))
 
 
 def _marker_of(writer: str) -> tuple[str, int, str]:
     """A writer's marker: the key of its hash, the writer's attempt, and its field."""
     owner, lineage, attempt, field = writer.split("-", 3)
-    return f"{_MARKERS}{owner}-{lineage}", int(attempt), field
+    return f"{MARKERS}{owner}-{lineage}", int(attempt), field

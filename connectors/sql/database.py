@@ -11,7 +11,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tailrace.connectors import RetryableError, RetryPolicy, TailraceError
-from tailrace.connectors.sql.catalog import Binding, Column, Constraints, Relation, TableName
+from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.sql.catalog import (
+    Binding,
+    Column,
+    Constraints,
+    Family,
+    Relation,
+    TableName,
+)
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -241,6 +249,19 @@ class Database(ABC):
 
     @abstractmethod
     def has_no_nulls(self, relation: Relation, column: Column) -> bool: ...
+
+    @abstractmethod
+    def compares_text_exactly(self, relation: Relation, column: Column) -> bool:
+        """Whether different texts are different keys in a column, but for `respelt_text`."""
+
+    def respelt_text(self, column: Column) -> tuple[str, str] | None:
+        """If a column respells text: patterns for all that it takes, and for what it gives back."""
+        return None
+
+    def stored_text(self, values: pa.Array, column: Column) -> pa.Array | None:
+        """The text that a column stores for values of another type, or None if it stores none."""
+        is_spelt = column.type.family is Family.TEXT and not pa.types.is_string(values.type)
+        return as_text(values) if is_spelt else None
 
     @abstractmethod
     def placeholder(self, number: int) -> str:

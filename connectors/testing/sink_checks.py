@@ -6,9 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tailrace.connectors.api.sink import Sink, commit
+from tailrace.connectors.api.sink import Sink, SupportsReconcile, commit
 from tailrace.connectors.testing.rigs import Guarantee, SinkRig
-from tailrace.connectors.testing.sink_driver import SinkDriver
+from tailrace.connectors.testing.sink_driver import Checkpoint, SinkDriver
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 
@@ -147,6 +147,34 @@ def shares_its_destination(rig: SinkRig) -> None:
         other.expect_answer()
 
 
+def lists_its_keys_to_be_reconciled(rig: SinkRig) -> None:
+    """Check that a keyed sink with `list_keys` lists just its rows, and deletes by key alone."""
+    kind = rig.loaded.sink
+    if not (rig.keyed and kind and issubclass(kind, SupportsReconcile)):
+        return
+    with SinkDriver(rig, first_id=10**6) as deleted, SinkDriver(rig) as pipeline:
+        deleted.start()
+        for count in (9, 1):  # The second deletes a key.
+            deleted.write(count)
+            deleted.checkpoint()
+        deleted.stop()
+        deleted.expect_answer()
+        sink = deleted.new_sink()
+        assert isinstance(sink, SupportsReconcile)
+        listed = {key for keys in sink.list_keys() for key in keys["id"].to_pylist()}
+        held = {row["id"] for row in deleted.seen()}
+        assert listed == held, f"list_keys gave {listed}, but the destination holds {held}"
+        pipeline.start()
+        pipeline.write(9)
+        pipeline.prepare()  # These rows are staged, and need not be listed.
+        pipeline.reconcile()
+        pipeline.complete()
+        pipeline.start(3)
+        deleted.latest = Checkpoint(0)
+        deleted.expect_answer()
+        pipeline.expect_answer()
+
+
 def survives_a_random_schedule(rig: SinkRig, seed: int = 0, steps: int = 10) -> None:
     """Check a seeded sequence of writes, checkpoints, aborts, crashes and rescales."""
     chance = random.Random(seed)
@@ -180,5 +208,6 @@ SINK_CHECKS: tuple[Callable[[SinkRig], None], ...] = (
     never_passes_over_a_lost_ticket,
     starts_over_with_low_numbers,
     shares_its_destination,
+    lists_its_keys_to_be_reconciled,
     survives_a_random_schedule,
 )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.connectors.api.registry import parse_options
 from tailrace.connectors.api.runtime import Runtime, Scope
-from tailrace.connectors.api.sink import Sink, Writer, commit
+from tailrace.connectors.api.sink import Sink, SupportsReconcile, Writer, commit
 from tailrace.connectors.api.table import Table
 from tailrace.connectors.testing.comparing import difference
 from tailrace.connectors.testing.rigs import SCHEMA, Guarantee, Row, SinkRig, numbered_row
@@ -97,6 +97,19 @@ class SinkDriver:
             if own:
                 rows = [{**row, WEIGHT.name: weight} for row, weight in own]
                 writer.write(pa.RecordBatch.from_pylist(rows, schema))
+
+    def reconcile(self) -> None:
+        """Retract the listed keys that the answer lacks, as the option `reconcile` does."""
+        sink, held = self.new_sink(), {row["id"] for row in self.table_at(self._cursor)}
+        assert isinstance(sink, SupportsReconcile)
+        sink.check_keys(pa.record_batch([pa.array(held, pa.int64())], ["id"]))
+        for keys in sink.list_keys():
+            assert keys.schema.types == [pa.int64()], f"list_keys gave {keys.schema}"
+            for key in set(keys["id"].to_pylist()) - held:
+                rows = pa.RecordBatch.from_pylist(
+                    [{"id": key, WEIGHT.name: -1}], SCHEMA.append(WEIGHT)
+                )
+                self.writers[key % len(self.writers)].write(rows)
 
     def prepare(self) -> Checkpoint:
         """Take a checkpoint as far as its commit point. Left there, it is an aborted one."""

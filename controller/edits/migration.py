@@ -14,6 +14,7 @@ from tailrace.controller.edits.state_matching import Matching, Origin, places_in
 from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, plan_of_state, state_names
 from tailrace.dataflow.plan.state_specs import (
     EARLIER_TIMES,
+    RECONCILED,
     TIMES,
     Column,
     Table,
@@ -272,7 +273,8 @@ def _numbered(state: State) -> list[list[str]]:
 
 
 def _tables(node: Node) -> list[Table]:
-    return [*node.state.spec.tables, timer_table(node, TIMES), timer_table(node, EARLIER_TIMES)]
+    timers = timer_table(node, TIMES), timer_table(node, EARLIER_TIMES)
+    return [*node.state.spec.tables, *timers, Table(part=RECONCILED)]
 
 
 def _continues(table: Table, earlier: Table, origin: Origin) -> bool:

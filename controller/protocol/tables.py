@@ -166,5 +166,6 @@ def advance(table: Table, now: float) -> Table:
         slowest_busy_us=END if busy_us is None else busy_us,
         busy_subtasks=sum(report.HasField("lowest_busy_us") for report in reports),
         is_empty=before.is_empty and all(report.highest_us == BEGINNING for report in reports),
+        has_caught_up=replace(table, ended=ended).has_caught_up,
     )
     return replace(table, progress=progress, clock_read_at=clock_read_at, ended=ended)

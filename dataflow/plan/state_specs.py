@@ -30,6 +30,8 @@ TIMES = "last_seen"
 """The part in which a TTL's timer keeps its keys. Any operator may have one."""
 EARLIER_TIMES = "seen"
 """The same in release 0.1.0, where each operator timed and forgot its own keys."""
+RECONCILED = "reconciled"
+"""The part in which the top-N before a keyed sink records that the sink has been reconciled."""
 
 # An edit keeps the state of these only under the same name.
 _FOUND_BY_NAME = ("tally", "ledger")

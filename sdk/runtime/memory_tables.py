@@ -55,7 +55,7 @@ class Replacement:
 
 def redirect(table: ConnectorTable, handle: str, destination: str = "") -> None:
     """Point a table at a Replacement. An edit tells sinks apart by their `destination`."""
-    table.connector = _CONNECTOR
+    table.connector, table.reconcile = _CONNECTOR, False
     table.options.clear()
     table.options.update(key=handle, destination=destination)
 

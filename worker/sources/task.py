@@ -104,7 +104,7 @@ class SourceTask:
             source.vet = lambda chunk: self._validator.problems_of(chunk)
         source.rest_seconds = urgency.longest_linger_seconds
         self._reader = SubtaskReader(chain, source, self._watermarks, credit, urgency)
-        self._is_reading = False
+        self._is_reading = self._table_has_caught_up = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
         self._read_now = 0
@@ -178,6 +178,7 @@ class SourceTask:
                 self._watermarks.follow_joined(order)
             case TableProgress():
                 self._reader.follow(order)
+                self._table_has_caught_up = order.has_caught_up
                 if order.watermark_us != END:
                     self._promised_us = order.watermark_us
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
@@ -194,7 +195,9 @@ class SourceTask:
                     if order.close_windows:
                         self._chain.advance(END)
                     self._saved = self._reader.snapshots(self._promised_us)
-                    passed = inbox.Barrier(order.checkpoint, is_behind=self._reader.pool.is_behind)
+                    # The table's word comes with the watermark that releases its backlog's results.
+                    is_behind = self._reader.pool.is_behind or not self._table_has_caught_up
+                    passed = inbox.Barrier(order.checkpoint, is_behind=is_behind)
                     self._chain.checkpoint(passed, self._saved)
 
     @property

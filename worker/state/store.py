@@ -73,6 +73,11 @@ class StateStore:
         return table
 
     @property
+    def hashes(self) -> HashRange:
+        """The key hashes that this subtask owns."""
+        return self._hashes
+
+    @property
     def holds_unkeyed_rows(self) -> bool:
         """Whether this subtask is the one that stores the tables which have no key."""
         return self._hashes.first == 0

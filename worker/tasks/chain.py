@@ -31,6 +31,7 @@ from tailrace.worker.state.limits import DEFAULT_LIMITS, Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.tasks.checkpointer import Checkpointer
 from tailrace.worker.tasks.meter import Meter
+from tailrace.worker.tasks.reconciler import Reconciler
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks
 
 _SHORTEST_HOLD_SECONDS = 0.005
@@ -103,6 +104,11 @@ class Chain:
             sink_id(node.sink): self._sinks.open(sink_id(node.sink), self._number)
             for node in sink_nodes
         }
+        self._reconcilers = [
+            (node, Reconciler(node, self._sinks.named(sink_id(node.sink)), self.head, self.store))
+            for node in sink_nodes
+            if node.sink.table.reconcile and not node.sink.is_retired
+        ]
         self.writer_credits = [
             (self._writers[sink_id(node.sink)].room, sources_behind(deploy.job.plan, node))
             for node in sink_nodes
@@ -164,6 +170,9 @@ class Chain:
             self._emit(node_id, operator.expire(expired))
             if not barrier.is_behind:
                 operator.on_caught_up()
+        for node, reconciler in [] if barrier.is_behind else self._reconcilers:
+            for rows in reconciler.deletions():
+                self._feed(node, rows)
         for outlet in self._outlets.values():
             outlet.broadcast(Barrier(checkpoint, frozenset(expired), barrier.is_behind))
         names = [name for name in self._writers if name != REJECTS_SINK]

@@ -57,11 +57,18 @@ class EngineOptions(Options):
     """`table_ttls` reads it."""
 
 
+class EngineSinkOptions(Options):
+    """The options that only sinks have, which the engine handles."""
+
+    reconcile: bool = False
+
+
 _ENGINE_OPTIONS = option_names(EngineOptions)
+_SINK_OPTIONS = option_names(EngineSinkOptions)
 _COMMON_OPTIONS = ("connector", "type")
 _NOT_FOR_CONNECTORS = {
     "source": (*_COMMON_OPTIONS, *_ENGINE_OPTIONS),
-    "sink": (*_COMMON_OPTIONS, "bad_data"),
+    "sink": (*_COMMON_OPTIONS, "bad_data", *_SINK_OPTIONS),
 }
 
 
@@ -95,7 +102,7 @@ class TableOptions:
         self.is_lookup = self._values.get("type") == "lookup"
         if self.is_lookup:
             self._values["type"] = "source"
-        for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS):
+        for key in (*_COMMON_OPTIONS, *_ENGINE_OPTIONS, *_SINK_OPTIONS):
             if references.ENV_REFERENCE.search(self._values.get(key, "")):
                 raise SqlError(
                     f"The option '{key}' is read at compile time, so it cannot use ${{env:...}}.",
@@ -183,6 +190,7 @@ class TableOptions:
         values = {
             key: references.expand(text, required=False) for key, text in self._own(side).items()
         }
+        reconcile = self._reconciles(side)
         with self.blaming_options():
             for name in values.keys() & set(_ENGINE_OPTIONS) - set(
                 option_names(kind.options_model)
@@ -192,7 +200,8 @@ class TableOptions:
             def build(values: dict[str, str]) -> _Built:
                 options = parse_options(kind.options_model, values, _NOT_FOR_CONNECTORS[side])
                 key = tuple(self._key_among(schema.names)) if len(schema) else ()
-                return kind(options, Table(self._name.text, schema, self._base_folder, key))
+                table = Table(self._name.text, schema, self._base_folder, key, reconcile=reconcile)
+                return kind(options, table)
 
             built: _Built = self._build_connector(build, values)
             return built
@@ -221,7 +230,17 @@ class TableOptions:
             secret_options=secret_options(self._values["connector"], self._own(side)),
             schema=schema_to_bytes(schema),
             primary_key=self._key_among(schema.names),
+            reconcile=self._reconciles(side),
         )
+
+    def _reconciles(self, side: Side) -> bool:
+        given = {key: self._values[key] for key in _SINK_OPTIONS if key in self._values}
+        with self.blaming_options():
+            for name in given if side == "source" and "sink" not in self.used_as else ():
+                raise OptionError(name, f"The option '{name}' is only for tables that are written.")
+            options = parse_options(EngineSinkOptions, given)
+        assert isinstance(options, EngineSinkOptions)
+        return options.reconcile and side == "sink"
 
     def engine_settings(self) -> pb.Source:
         """The parts of a plan's source that the engine's options decide."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tailrace.compiler.bind.expressions.scope import Field, Scope
 from tailrace.compiler.bind.expressions.typing import checked_cast, declared_type
 from tailrace.compiler.bind.tables.options import TableOptions
+from tailrace.compiler.bind.tables.reconciling import check_reconcilable
 from tailrace.compiler.bind.tables.unions import check_width, common_type
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.relations.base import Relation
@@ -95,6 +96,9 @@ def bind_sink(table: CreateTable, options: TableOptions, inserts: Sequence[Bound
                     + " Or make the results final with a window or event-time bounds."
                     * (not _retracts_from_its_source(insert.query.relation)),
                 )
+    if stored.reconcile:
+        with options.blaming_options():
+            check_reconcilable(sink, stored)
     if needs_unique_keys := bool(stored.primary_key) and sink.needs_unique_keys:
         _check_unique_keys(table.name, stored.primary_key, inserts, schema)
     rows: tuple[Relation, ...] = tuple(branches)

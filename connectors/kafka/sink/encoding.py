@@ -1,13 +1,18 @@
 """Encodes a sink's rows as records: `value`, `key`, and perhaps `millis` and `headers`."""
 
+from functools import cached_property
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import OptionError, Table
+from tailrace.connectors.formats.arrays import as_mask, spread, utf8_or_null
+from tailrace.connectors.formats.message_decoder import MessageDecoder
 from tailrace.connectors.formats.message_encoder import MessageEncoder
-from tailrace.connectors.formats.message_options import MessageSinkOptions
+from tailrace.connectors.formats.message_options import MessageSinkOptions, MessageSourceOptions
 from tailrace.connectors.formats.raw import RAW_TYPES
-from tailrace.connectors.formats.value_text import as_text
+from tailrace.connectors.formats.value_text import as_text, from_text
 from tailrace.connectors.kafka.keys import Key, column_named
 from tailrace.connectors.kafka.metadata import METADATA_TYPES
 from tailrace.connectors.kafka.options import KafkaSinkOptions
@@ -33,10 +38,17 @@ class RecordEncoder:
         self.values = MessageEncoder(options, table, self._value_columns(options, table, key))
         if self.values.writes_events and options.value_fields != "ALL":
             raise OptionError("value.fields-include", "With debezium_json, this must be 'ALL'.")
+        if self.values.writes_events and table.reconcile:
+            raise OptionError(
+                "reconcile",
+                "A topic of change events cannot be reconciled, since a deletion must hold the "
+                "whole row. Write upserts, as with format = 'json', or remove the option.",
+            )
         # A row's deletion must follow its insertion, and only one partition keeps an order.
         self._key = key.columns or (table.schema.names if table.changes else [])
         self._key_table = key.as_table(table, self._key)
         chosen = MessageSinkOptions.model_construct(**key.format_options("avro_timestamp_format"))
+        self._key_options = key.format_options
         self._keys = None if key.format == "raw" else MessageEncoder(chosen, self._key_table)
 
     @property
@@ -58,6 +70,27 @@ class RecordEncoder:
         if self._headers:
             columns["headers"] = rows[self._headers].cast(METADATA_TYPES["headers"])
         return pa.record_batch(columns), rows
+
+    def decode_keys(self, keys: pa.Array) -> pa.RecordBatch:
+        """The columns behind these keys, with NULL for any that `encode` would not write so."""
+        schema = self._key_table.schema
+        if self._keys:
+            chunk = self._key_decoder.chunk(keys, schema.names, (), positions=pa.array)
+            numbers = chunk.row_records.numbers if chunk.row_records else np.arange(len(keys))
+            columns = chunk.batch.columns
+        else:
+            numbers, kind = np.arange(len(keys)), schema.types[0]
+            columns = [keys if kind == pa.binary() else from_text(utf8_or_null(keys), kind)]
+        rows = pa.record_batch(columns, self._key)
+        written = self._keys_of(rows).cast(pa.binary())
+        is_exact = as_mask(pc.equal(written, keys.take(numbers)))
+        columns = [spread(c.filter(is_exact), numbers[is_exact], len(keys)) for c in columns]
+        return pa.record_batch(columns, self._key)
+
+    @cached_property
+    def _key_decoder(self) -> MessageDecoder:
+        options = MessageSourceOptions.model_construct(**self._key_options())
+        return MessageDecoder(options, self._key_table)
 
     def _keys_of(self, rows: pa.RecordBatch) -> pa.Array:
         if not self._key:

@@ -6,6 +6,7 @@ librdkafka cannot resume a transaction after a crash, so none is held open acros
 import contextlib
 import logging
 import time
+from collections.abc import Generator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -122,7 +123,15 @@ class KafkaSink(StagedSink[KafkaSinkOptions]):
         marker = Marker(self._cluster, self.options.transactional_id_prefix, parcel.writer)
         return (marker.last_parcel() or 0) >= parcel.number
 
+    def list_keys(self) -> Generator[pa.RecordBatch, None, None]:
+        from tailrace.connectors.kafka.sink.listing import live_keys
+
+        for keys in live_keys(self._cluster):
+            yield self._encoder.decode_keys(keys)
+
     def earlier_output(self, scope: Scope) -> str | None:
+        if self.table.reconcile:  # Each earlier row is replaced or deleted.
+            return None
         name, written = self.options.topic, self._statuses.earlier_topics(scope)
         if scope.attempt <= 1 and not written:
             return None

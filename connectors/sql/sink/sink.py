@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -31,10 +31,12 @@ from tailrace.connectors.sql.sink.checkpoint_notes import (
     delete_note,
     parcels_due_with,
 )
+from tailrace.connectors.sql.sink.keys import StoredKeys
 from tailrace.connectors.sql.sink.markers import Markers
 from tailrace.connectors.sql.sink.row_by_row import ChangedRows, RowByRowWriter
 from tailrace.connectors.sql.sink.row_counts import RowCounts
 from tailrace.connectors.sql.sink.target import Target
+from tailrace.connectors.support.reconciling import RECONCILE_ADVICE
 
 logger = logging.getLogger(__name__)
 
@@ -140,15 +142,19 @@ class SqlSink(StagedSink[SqlSinkOptions]):
         last = self._database.run(self._purpose, lambda: markers.last_parcel(parcel.writer))
         return (last or 0) >= parcel.number
 
+    def check_keys(self, keys: pa.RecordBatch) -> None:
+        self._stored_keys.check(keys)
+
+    def list_keys(self) -> Generator[pa.RecordBatch, None, None]:
+        return self._stored_keys.listed()
+
     def earlier_output(self, scope: Scope) -> str | None:
+        if self.table.primary_key:  # To repeat upserts adds no rows.
+            self._warn_of_rows(scope)
+            return None
         if not self._has_earlier_rows(scope):
             return None
-        place = f"the table {self._name} in {self._database.address}"
-        if not self.table.primary_key:
-            return place
-        # To repeat upserts adds no rows, and nothing says which of the table's keys are ours.
-        logger.warning("Earlier rows in %s stay, unless their keys are written again.", place)
-        return None
+        return f"the table {self._name} in {self._database.address}"
 
     def check_removal(self, scope: Scope) -> None:
         if self.earlier_output(scope):
@@ -186,6 +192,11 @@ class SqlSink(StagedSink[SqlSinkOptions]):
     @cached_property
     def _target(self) -> Target:
         return self._database.run(self._purpose, lambda: self._fit(self._database), writes=True)
+
+    @cached_property
+    def _stored_keys(self) -> StoredKeys:
+        target = self._target
+        return self._database.run(self._purpose, lambda: _keys_of(self._database, target))
 
     @cached_property
     def _markers(self) -> Markers:
@@ -230,7 +241,30 @@ class SqlSink(StagedSink[SqlSinkOptions]):
 
     def _prepare(self, database: Database, target: Target) -> None:
         target.check_privileges(database, self.table)
+        if self.table.reconcile:
+            _keys_of(database, target)
         Markers(database, self._markers_beside(target.relation.name)).prepare()
+
+    def _warn_of_rows(self, scope: Scope) -> None:
+        """Say at a start from nothing that a keyed table has rows, which may never be replaced."""
+        database, advice = self._database, ""
+        database.is_first_start = self.runtime.is_first_start
+
+        def has_rows() -> bool:
+            found = database.describe(self._name)
+            return bool(found and database.select(f"SELECT 1 FROM {found.name.sql} LIMIT 1"))
+
+        if self.table.reconcile or not database.exists:
+            return
+        if self.table.changes:
+            has_some, advice = database.run(self._purpose, has_rows), f" {RECONCILE_ADVICE}"
+        else:
+            has_some = self._has_earlier_rows(scope)
+        if has_some:
+            message = (
+                "Earlier rows in the table %s in %s stay, unless their keys are written again.%s"
+            )
+            logger.warning(message, self._name, database.address, advice)
 
     def _has_earlier_rows(self, scope: Scope) -> bool:
         database = self._database
@@ -338,6 +372,10 @@ class SqlSink(StagedSink[SqlSinkOptions]):
             self.reject(rows, pa.array([refused[row] for row in order]))
         if self._counts:
             self._counts.add(self.runtime.scope, len(staged) - len(refused))
+
+
+def _keys_of(database: Database, target: Target) -> StoredKeys:
+    return StoredKeys(database, target.relation, target.deleting.bindings)
 
 
 def _tag(table: TableName) -> str:

@@ -61,7 +61,7 @@ def chunk_of(
     positions: Callable[[Indices], pa.Array],
 ) -> Chunk:
     """Decode a page as the declared types. `stored` has each column of `schema`, and maybe more."""
-    columns = [_decode(stored[field.name], field, parsing) for field in schema]
+    columns = [decode(stored[field.name], field, parsing) for field in schema]
     decoded = assemble(columns, schema, None, np.ones(len(stored), np.bool_))
 
     def describe(records: Indices) -> tuple[pa.Array, pa.Array]:
@@ -88,7 +88,8 @@ def _as_text(stored: pa.Array) -> pa.Array:
     return printable(stored) if stored.type == pa.binary() else stored.cast(pa.string())
 
 
-def _decode(stored: pa.Array, field: pa.Field, parsing: ParseOptions) -> Column:
+def decode(stored: pa.Array, field: pa.Field, parsing: ParseOptions) -> Column:
+    """Decode one column of a page as its declared type."""
     kind = field.type
     if stored.type == kind:
         return Column(stored)

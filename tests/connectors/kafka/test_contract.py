@@ -33,6 +33,7 @@ def sink_cases():
     """By default, all the checks of the plain sink, and that of crashes for the others."""
     for kind, check in product(["plain", "keyed", "at_least_once"], SINK_CHECKS):
         is_default = kind == "plain" or "crashes_around_commits" in check.__name__
+        is_default |= kind == "keyed" and "reconciled" in check.__name__
         yield pytest.param(kind, check, marks=() if is_default else pytest.mark.soak)
 
 

@@ -62,6 +62,16 @@ _KEY_TEXT = {
     "uuid": ("uuid", r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"),
     **dict.fromkeys(("smallint", "integer", "bigint"), ("bigint", r"^-?\d{1,19}$")),
 }
+_RESPELT = {
+    "uuid": (r"^\{?([0-9a-fA-F]{4}-?){8}\}?$", _KEY_TEXT["uuid"][1]),
+    "bpchar": ("", "(^|[^ ])$"),
+}
+_COMPARISON = """
+    SELECT coalesce(collisdeterministic, true), typcategory = 'E'
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+    WHERE attrelid = $1::regclass AND attname = $2
+"""
 
 
 class Postgres(Database):
@@ -140,6 +150,14 @@ class Postgres(Database):
     def has_no_nulls(self, relation: Relation, column: Column) -> bool:
         sql = "SELECT attnotnull FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2"
         return bool(self.select(sql, [relation.name.sql, column.name])[0][0])
+
+    def compares_text_exactly(self, relation: Relation, column: Column) -> bool:
+        [(is_deterministic, is_enum)] = self.select(_COMPARISON, [relation.name.sql, column.name])
+        is_known = column.type.base in ("text", "character varying", *_RESPELT)
+        return bool(is_deterministic and (is_known or is_enum))
+
+    def respelt_text(self, column: Column) -> tuple[str, str] | None:
+        return _RESPELT.get(column.type.base)
 
     def placeholder(self, number: int) -> str:
         return f"${number}"

@@ -34,7 +34,12 @@ from tailrace.connectors.sql.database import (
     Row,
 )
 from tailrace.connectors.sql.dialects.sqlite import constraints as sqlite_constraints
-from tailrace.connectors.sql.dialects.sqlite.loader import SqliteLoader, is_refusal, parameters_of
+from tailrace.connectors.sql.dialects.sqlite.loader import (
+    SqliteLoader,
+    is_refusal,
+    parameters_of,
+    text_of_times,
+)
 from tailrace.connectors.sql.value_checks import is_beyond_sqlite
 from tailrace.connectors.support.local_paths import check_can_write
 
@@ -208,6 +213,18 @@ class Sqlite(Database):
         """Whether a column has no NULL. Even a primary key may, so the rows are checked."""
         nulls = f"SELECT 1 FROM {relation.name.sql} t WHERE t.{column.sql} IS NULL LIMIT 1"
         return column.refuses_null or not self.select(nulls)
+
+    def compares_text_exactly(self, relation: Relation, column: Column) -> bool:
+        others = (
+            "SELECT 1 FROM pragma_index_list(?) AS list, pragma_index_xinfo(list.name) AS part "
+            "WHERE list.\"unique\" AND part.name = ? AND upper(part.coll) <> 'BINARY'"
+        )
+        return not self.select(others, [relation.name.name, column.name])
+
+    def stored_text(self, values: pa.Array, column: Column) -> pa.Array | None:
+        if pa.types.is_temporal(values.type):
+            return text_of_times(values, column.type.family)
+        return super().stored_text(values, column)
 
     def placeholder(self, number: int) -> str:
         return "?"

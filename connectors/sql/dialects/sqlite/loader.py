@@ -127,6 +127,13 @@ def parameters_of(rows: pa.RecordBatch, bindings: Sequence[Binding]) -> Iterator
     return zip(*map(_python_values, rows.columns, families), strict=True)
 
 
+def text_of_times(values: pa.Array, family: Family) -> pa.Array:
+    """The text that SQLite is to store for dates, times or timestamps."""
+    return value_text.select(_forms("c0", values.type, family), pa.record_batch([values], ["c0"]))[
+        0
+    ]
+
+
 def _python_values(values: pa.Array, family: Family) -> list[Any]:
     if forms := _forms("c0", values.type, family):
         arrays = value_text.select(forms, pa.record_batch([values], names=["c0"]))
