@@ -85,6 +85,8 @@ class SourceCleanup:
         """The ids of known splits that need not be remembered, since their input is gone for good.
 
         Called after each `splits`, on the same instance. They leave `known` and the checkpoints.
+        Unless the source `is_being_read`, that `splits` may have given a new split under such an
+        id, as for the records after a finished split's end. A replay then reads both as one.
         """
         return ()
 

@@ -129,6 +129,11 @@ class Cluster:
         """The offset of the first record at or after a time, in each partition that has one."""
         return self._offsets(partitions, OffsetSpec.for_timestamp(millis), committed=False)
 
+    def earliest_millis(self, partition: int) -> int | None:
+        """The timestamp of a partition's first record, if it has one."""
+        found = self._listed([partition], OffsetSpec.for_timestamp(0), committed=False)
+        return found[partition].timestamp if found else None
+
     def group_offsets(self, group: str, partitions: Iterable[int]) -> dict[int, int]:
         """A group's committed offsets, once no open transaction could change them."""
         with contextlib.closing(self.group_client(group)) as consumer:
@@ -268,6 +273,9 @@ class Cluster:
         return {name: entry.value for entries in answers for name, entry in entries.items()}
 
     def _offsets(self, partitions: Iterable[int], spec: Any, committed: bool) -> dict[int, int]:
+        return {n: found.offset for n, found in self._listed(partitions, spec, committed).items()}
+
+    def _listed(self, partitions: Iterable[int], spec: Any, committed: bool) -> dict[int, Any]:
         asked = {TopicPartition(self.topic, number): spec for number in partitions}
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
 
@@ -276,7 +284,7 @@ class Cluster:
             return [sent[partition] for partition in asked]
 
         answers = zip(asked, self._ask("list the offsets of", send) if asked else (), strict=True)
-        return {each.partition: answer.offset for each, answer in answers if answer.offset >= 0}
+        return {each.partition: answer for each, answer in answers if answer.offset >= 0}
 
     def _ask(
         self,

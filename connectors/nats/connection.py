@@ -7,6 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import pyarrow as pa
+
 from tailrace.connectors import OutageError, Table, TailraceError
 from tailrace.connectors.nats.options import ServerOptions
 from tailrace.connectors.support.brokers import CONNECT_SECONDS, connection_error, host_and_port
@@ -88,6 +90,14 @@ class Connection:
             if refusal.code == 404:
                 raise TailraceError(f"{self.name} has no stream {stream}.") from None
             raise
+
+    def stored_at_ns(self, stream: str, sequence: int) -> int | None:
+        """When a message was stored, or None if the stream does not have it."""
+        try:
+            found = self.ask(f"STREAM.MSG.GET.{stream}", seq=sequence)
+        except RefusedError:
+            return None
+        return int(pa.scalar(found["message"]["time"]).cast(pa.timestamp("ns", "UTC")).value)
 
     def stream_of(self, subjects: list[str]) -> str:
         found: set[str] = set()

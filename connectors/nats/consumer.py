@@ -1,10 +1,13 @@
 """A short-lived pull consumer. It takes no acknowledgements: the checkpoint holds the position."""
 
+import contextlib
 import json
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from tailrace.connectors import OutageError
+import numpy as np
+
+from tailrace.connectors import OutageError, TailraceError
 from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.messages import Messages
 from tailrace.connectors.support.brokers import ANSWER_SECONDS
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 _LIFE_SECONDS = 10
 # Longer than the engine's longest linger.
 _UNUSED_SECONDS = 8
-_PULL_MESSAGES = 16_384
+PULL_MESSAGES = 16_384
 PULL_BYTES = 16 << 20
 _ROOM_FOR_SUBJECTS = 16 << 10
 # A server may never end a pull if the consumer or its messages were removed under it.
@@ -47,6 +50,14 @@ class Consumer:
         self._wait_seconds, self._has_stalled = ANSWER_SECONDS, False
         self._used_at = time.monotonic()
 
+    @classmethod
+    def at(
+        cls, connection: Connection, stream: str, subject: str | None, sequence: int, **more: Any
+    ) -> Self:
+        """A consumer that starts at this sequence."""
+        start = {"deliver_policy": "by_start_sequence", "opt_start_seq": sequence}
+        return cls(connection, stream, subject, **start, **more)
+
     @property
     def is_spent(self) -> bool:
         """Whether the consumer has stalled, or may have expired."""
@@ -54,7 +65,7 @@ class Consumer:
 
     def pull(self, count: int) -> tuple[Messages | None, bool]:
         """Up to `count` messages, and whether they were all that there is."""
-        count, server = min(count, _PULL_MESSAGES), self._connection.name
+        count, server = min(count, PULL_MESSAGES), self._connection.name
         deliveries, status = self._connection.run(lambda client: self._pull(client, count))
         self._used_at, self._wait_seconds = time.monotonic(), _STALL_SECONDS
         is_drained = status[:3] in _NOTHING_MORE
@@ -70,6 +81,11 @@ class Consumer:
 
     def delete(self) -> None:
         self._connection.ask(f"CONSUMER.DELETE.{self._path}")
+
+    def close(self) -> None:
+        """Delete the consumer if the server can be reached. Otherwise it expires by itself."""
+        with contextlib.suppress(TailraceError):
+            self.delete()
 
     async def _pull(self, client: "BurstClient", count: int) -> tuple[list["Delivery"], bytes]:
         """The messages, and the status that ended them if they are fewer than `count`."""
@@ -93,3 +109,13 @@ class Consumer:
             if subject == inbox.encode() and not reply and headers:
                 return messages, headers.splitlines()[0].partition(b" ")[2]
         return messages, b""
+
+
+def sequence_at(connection: Connection, stream: str, time_us: int) -> int:
+    """The sequence of the first message that was stored at or after a time, or else the next."""
+    moment = f"{np.datetime64(max(time_us, 0), 'us')}Z"
+    probe = Consumer(
+        connection, stream, None, deliver_policy="by_start_time", opt_start_time=moment
+    )
+    probe.delete()
+    return probe.first_sequence

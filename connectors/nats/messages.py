@@ -29,6 +29,7 @@ class Messages:
     """The messages of one pull, at least one, with their sequences and metadata."""
 
     def __init__(self, deliveries: Sequence["Delivery"]) -> None:
+        self._deliveries = deliveries
         self._subjects, replies, self._payloads, self._headers = zip(*deliveries, strict=True)
         tokens = pc.split_pattern(pa.array(replies, pa.binary()), b".")
         first = 5 if len(tokens[0]) == _OLD_REPLY_TOKENS else 7
@@ -38,6 +39,10 @@ class Messages:
         self.numbers: Indices = columns[1]
         """Each message's number among the consumer's deliveries, from 1."""
         self.times_ns: Indices = columns[2]
+
+    def before(self, sequence: int) -> "Messages | None":
+        count = int(np.searchsorted(self.sequences, sequence))
+        return Messages(self._deliveries[:count]) if count else None
 
     def payloads(self, subjects: Sequence[str]) -> pa.Array:
         """The payloads. Those outside these subjects are NULL, which gives no row."""

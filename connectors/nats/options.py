@@ -109,6 +109,16 @@ class NatsSourceOptions(ServerOptions, MessageSourceOptions):
     def subjects(self) -> list[str]:
         return [each.strip() for each in self.subject.split(",")] if self.subject else []
 
+    @property
+    def servers_filter(self) -> str | None:
+        """The subject that the server filters by. Before 2.10 it takes one, and ignores a list."""
+        return self.subjects[0] if len(self.subjects) == 1 else None
+
+    @property
+    def own_filters(self) -> list[str]:
+        """The subjects that the source has to filter by itself."""
+        return [] if self.servers_filter else self.subjects
+
 
 class NatsSinkOptions(ServerOptions, MessageSinkOptions):
     """The options of a NATS sink."""

@@ -1,16 +1,13 @@
 """Reads a stream, and notices what was removed from it unread."""
 
-import contextlib
-import json
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tailrace.connectors import (
     Backoff,
@@ -23,34 +20,12 @@ from tailrace.connectors import (
     TailraceError,
 )
 from tailrace.connectors.formats.message_decoder import MessageDecoder
-from tailrace.connectors.nats.connection import Connection, RefusedError
+from tailrace.connectors.nats.connection import Connection
 from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
 from tailrace.connectors.nats.options import NatsSourceOptions
-from tailrace.connectors.support.brokers import RETRY, empty_chunk
-
-
-@dataclass(frozen=True)
-class Position:
-    """Where a reader is in a stream."""
-
-    created: str
-    """When the stream was created. A new one of the same name counts its sequences from 1."""
-    next: int
-    """The sequence to read from."""
-    wanted_from: int
-    """The lowest sequence whose removal would be a loss. It is beyond `next` where the messages
-    between had other subjects, or were there before the first start."""
-    last_time_ns: int | None = None
-    """When the message before `next` was stored, if it was read."""
-
-    def to_bytes(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
-
-    @classmethod
-    def of(cls, saved: bytes) -> Self:
-        return cls(**json.loads(saved))
-
+from tailrace.connectors.nats.position import Position
+from tailrace.connectors.support.brokers import REBUILD, RETRY, empty_chunk
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +63,6 @@ class NatsReader(Reader):
         self._end = 0
         """The stream's next sequence, as of before the pull that is to come."""
         self._backoff, self._retry_at = Backoff(RETRY), 0.0
-        # Servers before 2.10 take one filter, and ignore a list of them.
-        subjects = options.subjects
-        self._servers_filter = subjects[0] if len(subjects) == 1 else None
-        self._own_filters = [] if self._servers_filter else subjects
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         if time.monotonic() < self._retry_at:
@@ -105,8 +76,11 @@ class NatsReader(Reader):
         self._backoff.reset()
         if messages is None:
             return NoRows.CAUGHT_UP
+        payloads = messages.payloads(self._options.own_filters)
+        ours = messages.sequences[np.asarray(payloads.is_valid())]
+        self._position = self._position.having_read(ours)
         chunk = self._decode(
-            messages.payloads(self._own_filters),
+            payloads,
             positions=partial(messages.positions, self._stream),
             own_metadata=messages.metadata,
         )
@@ -122,8 +96,7 @@ class NatsReader(Reader):
     def _drop_consumer(self) -> None:
         consumer, self._consumer = self._consumer, None
         if consumer:
-            with contextlib.suppress(TailraceError):  # It expires by itself.
-                consumer.delete()
+            consumer.close()
 
     def _pull_or_reconnect(self, count: int) -> tuple[Messages | None, bool]:
         """Pull, and reconnect once without a warning: a server may hang up during a linger."""
@@ -135,61 +108,55 @@ class NatsReader(Reader):
         return self._pull(count)
 
     def _pull(self, count: int) -> tuple[Messages | None, bool]:
+        messages, is_drained = self._live_consumer().pull(count)
+        self._advance(messages, is_drained)
+        return messages, is_drained
+
+    def _live_consumer(self) -> Consumer:
         while self._consumer is None or self._consumer.is_spent:
             self._drop_consumer()
             self._subscribe()
+        return self._consumer
+
+    def _advance(self, messages: Messages | None, is_drained: bool) -> None:
+        """Move the position past a pull's messages, and report any that were lost before them."""
         position, end = self._position, self._end
-        messages, is_drained = self._consumer.pull(count)
         sequences = messages.sequences if messages else np.empty(0, np.int64)
         after = int(sequences[-1]) + 1 if messages else position.next
         has_gap = after - position.next != len(sequences)
         # What is removed after the last message leaves a gap for the next pull, or leaves it empty.
-        if has_gap or (is_drained and (self._servers_filter or not messages)):
+        if has_gap or (is_drained and (self._options.servers_filter or not messages)):
             state = self._connection.stream_info(self._stream)["state"]
             self._end = state["last_seq"] + 1
             position = self._past_any_loss(sequences, state["first_seq"], is_drained)
         wanted_from = max(after, end, position.wanted_from) if is_drained else after
         last_time_ns = int(messages.times_ns[-1]) if messages else position.last_time_ns
-        self._position = Position(position.created, after, wanted_from, last_time_ns)
-        return messages, is_drained
+        self._position = replace(
+            position, next=after, wanted_from=wanted_from, last_time_ns=last_time_ns
+        )
 
     def _subscribe(self) -> None:
         """Create a consumer at the position. If the position had to move, leave none."""
         self._stream = readable_stream(self._connection, self._options)["config"]["name"]
-        self._consumer = Consumer(
-            self._connection,
-            self._stream,
-            self._servers_filter,
-            deliver_policy="by_start_sequence",
-            opt_start_seq=self._position.next,
+        self._consumer = Consumer.at(
+            self._connection, self._stream, self._options.servers_filter, self._position.next
         )
         # A consumer goes with its stream, so what holds now holds for all that it delivers.
         info = self._connection.stream_info(self._stream)
         self._end = info["state"]["last_seq"] + 1
-        if self._is_the_same_stream(info["created"]):
+        if self._position.is_in(info, self._connection):
             self._position = replace(self._position, created=info["created"])
             return
-        self._report_loss(
-            f"The stream {self._stream} is not the one that table {self._table.name} read up to "
-            f"sequence {self._position.next - 1}: it was recreated, or has lost its last messages.",
-            "read it from its start",
-        )
-        self._position = Position(info["created"], 1, self._end)
+        self._report_loss(self._recreation(self._position), "read it from its start")
+        has_read = self._position.count != 0 or self._position.follows_lost_stream
+        self._position = Position(info["created"], 1, self._end, follows_lost_stream=has_read)
         self._drop_consumer()
 
-    def _is_the_same_stream(self, created: str) -> bool:
-        position = self._position
-        if created == position.created:
-            return self._end >= position.next
-        # An edit between two restarts of a server changes the date, so look for our last message.
-        if position.last_time_ns is None:
-            return False
-        try:
-            last = self._connection.ask(f"STREAM.MSG.GET.{self._stream}", seq=position.next - 1)
-        except RefusedError:
-            return False
-        stored_at = pa.scalar(last["message"]["time"]).cast(pa.timestamp("ns", "UTC"))
-        return bool(stored_at.value == position.last_time_ns)
+    def _recreation(self, position: Position) -> str:
+        return (
+            f"The stream {self._stream} is not the one that table {self._table.name} read up to "
+            f"sequence {position.next - 1}: it was recreated, or has lost its last messages."
+        )
 
     def _past_any_loss(self, sequences: Indices, oldest: int, is_drained: bool) -> Position:
         """Report the skipped sequences that precede the stream's oldest, and move past them."""
@@ -208,5 +175,7 @@ class NatsReader(Reader):
 
     def _report_loss(self, loss: str, sequel: str) -> None:
         if self._options.on_data_loss == "fail":
-            raise TailraceError(f"{loss} To {sequel}, set 'source.on_data_loss' = 'skip'.")
+            raise TailraceError(
+                f"{loss} To {sequel}, set 'source.on_data_loss' = 'skip'. {REBUILD}"
+            )
         logger.warning("%s The pipeline will %s.", loss, sequel)

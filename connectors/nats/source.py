@@ -6,9 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tailrace.connectors import (
+    History,
     OptionError,
     Reader,
     Split,
@@ -19,10 +18,13 @@ from tailrace.connectors import (
 )
 from tailrace.connectors.formats.message_source import MessageSource
 from tailrace.connectors.nats.connection import Connection
-from tailrace.connectors.nats.consumer import Consumer
+from tailrace.connectors.nats.consumer import sequence_at
+from tailrace.connectors.nats.history import StreamHistory
 from tailrace.connectors.nats.messages import METADATA_TYPES
 from tailrace.connectors.nats.options import NatsSourceOptions
-from tailrace.connectors.nats.reader import NatsReader, Position, readable_stream
+from tailrace.connectors.nats.position import Position
+from tailrace.connectors.nats.reader import NatsReader, readable_stream
+from tailrace.connectors.nats.replay import ReplayReader
 
 # For each of a stream's limits, how much of it a second of linger is taken to use up. That is a few
 # times what one reader keeps up with, so that a linger leaves most of the limit for falling behind.
@@ -77,7 +79,16 @@ class NatsSource(MessageSource[NatsSourceOptions]):
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         position = Position.of(split.position)
-        return NatsReader(self.options, self.table, self.decoder, position, columns, metadata)
+        kind = ReplayReader if self.runtime.backfill else NatsReader
+        return kind(self.options, self.table, self.decoder, position, columns, metadata)
+
+    @property
+    def has_history(self) -> bool:
+        return True
+
+    def history_of(self, split: Split) -> History:
+        with contextlib.closing(Connection(self.options, self.table)) as connection:
+            return StreamHistory(connection, self.options).of(Position.of(split.position))
 
     def _start(self, connection: Connection, info: dict[str, Any]) -> Position:
         options, stream = self.options, info["config"]["name"]
@@ -93,11 +104,7 @@ class NatsSource(MessageSource[NatsSourceOptions]):
             start_us = since_1970_us(options.start_time)
             if start_us > time.time() * 1e6:
                 raise TailraceError(f"The source.start_time of {self.table.name} is in the future.")
-            moment = f"{np.datetime64(max(start_us, 0), 'us')}Z"
-            probe = Consumer(
-                connection, stream, None, deliver_policy="by_start_time", opt_start_time=moment
-            )
-            probe.delete()
-            return Position(info["created"], probe.first_sequence, max(end, probe.first_sequence))
+            first = sequence_at(connection, stream, start_us)
+            return Position(info["created"], first, max(end, first))
         # A stream at its limit drops its oldest messages all the time, so "earliest" moves.
         return Position(info["created"], end if options.offset == "latest" else 1, end)

@@ -1,4 +1,4 @@
-"""Addresses, time limits and outages, as the NATS, MQTT and Redis connectors share them."""
+"""Addresses, time limits and outages, as the connectors of message brokers share them."""
 
 import contextlib
 import ssl
@@ -13,6 +13,14 @@ from tailrace.connectors import Chunk, OptionError, OutageError, RetryPolicy, Ta
 ANSWER_SECONDS = 10.0
 CONNECT_SECONDS = 4.0
 RETRY = RetryPolicy()
+
+REBUILD = (
+    "To compute the results anew from what is left, use `tailrace rebuild`, or "
+    "`tailrace run --backfill` with no server."
+)
+"""The way on for a pipeline whose input is gone."""
+REPLAY_AGAIN = "The backfill cannot do without them. Start it again, to see what history is left."
+"""The way on for a backfill whose input went while it was reading."""
 
 
 def parse_url(text: str, option: str, ports: Mapping[str, int]) -> SplitResult:

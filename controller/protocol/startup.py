@@ -23,6 +23,7 @@ from tailrace.controller.protocol.instructions import (
     WriteManifest,
 )
 from tailrace.controller.protocol.records import Settings
+from tailrace.controller.protocol.tables import with_inherited_watermarks
 from tailrace.dataflow.plan.placement import readers_of
 from tailrace.dataflow.plan.queries import plan_of_state, state_names
 from tailrace.protos import control_pb2 as pb
@@ -164,8 +165,9 @@ def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
     wanted = state_names(state.job.plan)
     obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
     kept = (_without(s, obsolete.get(s.state_name)) for s in restored.sources)
+    new = (with_inherited_watermarks(each, restored.sources) for each in enumerated.found)
     snapshot = Snapshot(
-        sources=[*(s for s in kept if s.state_name in wanted), *enumerated.found],
+        sources=[*(s for s in kept if s.state_name in wanted), *new],
         states=restored.states,
         counts=restored.counts,
     )

@@ -73,8 +73,7 @@ def restore(
     started = [split for split in splits if split.HasField("watermark_us")]
     promised = [part.watermark_us for part in parts if part.HasField("watermark_us")]
     highest_us = max((split.watermark_us for split in started), default=BEGINNING)
-    lowest_us = min((s.watermark_us for s in started if not s.finished), default=highest_us)
-    watermark_us = max([lowest_us, *promised])
+    watermark_us = max([_lowest_us(started), *promised])
     progress = TableProgress(
         state_name=spec.state_name,
         watermark_us=watermark_us,
@@ -90,6 +89,26 @@ def restore(
     return assign(
         table, started + [split for split in splits if not split.HasField("watermark_us")]
     )
+
+
+def with_inherited_watermarks(
+    found: SourceSnapshot, saved: Sequence[SourceSnapshot]
+) -> SourceSnapshot:
+    """Give the table's watermark to each found split that replaces a saved one of the same id."""
+    parts = (part for part in saved if part.state_name == found.state_name)
+    started = {s.id: s for part in parts for s in part.splits if s.HasField("watermark_us")}
+    heirs, watermark_us = SourceSnapshot(), _lowest_us(list(started.values()))
+    heirs.CopyFrom(found)
+    for split in heirs.splits:
+        if split.id in started:
+            split.watermark_us = watermark_us
+    return heirs
+
+
+def _lowest_us(started: Sequence[SplitState]) -> int:
+    """The lowest watermark of the unfinished splits, or the highest if all are finished."""
+    highest_us = max((split.watermark_us for split in started), default=BEGINNING)
+    return min((s.watermark_us for s in started if not s.finished), default=highest_us)
 
 
 def assign(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddSplits]]:

@@ -9,7 +9,6 @@ In a first read, it is also enough that every record which it has read is still 
 import bisect
 import contextlib
 import json
-import logging
 import math
 import time
 from collections import deque
@@ -21,14 +20,13 @@ from typing import Any
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors import RetryableError
 from tailrace.connectors.kafka.cluster import OUT_OF_RANGE, Cluster
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.source.buffer import PartitionBuffer
 from tailrace.connectors.kafka.source.end_offsets import EndOffsets
-from tailrace.connectors.kafka.source.splits import READ_ANEW, Freshness
-
-logger = logging.getLogger(__name__)
+from tailrace.connectors.kafka.source.losses import LossPolicy
+from tailrace.connectors.kafka.source.position import Freshness
 
 _DEFAULT_RETENTION_MILLIS = 86_400_000
 # A reader that keeps up knows so only every few seconds, whatever the retention.
@@ -39,8 +37,9 @@ _STATISTICS_MILLIS = 50
 class Compaction:
     """Checks whether a topic's log cleaner has removed records from a range of offsets."""
 
-    def __init__(self, cluster: Cluster, options: KafkaSourceOptions) -> None:
+    def __init__(self, cluster: Cluster, options: KafkaSourceOptions, losses: LossPolicy) -> None:
         self.cluster = cluster
+        self.losses = losses
         self._options = options
 
     @cached_property
@@ -72,16 +71,11 @@ class Compaction:
             fetched_count = freshness.read_count + buffer.row_count
             if first is not None and self._count(partition, first, end) == fetched_count:
                 return
-        loss = (
+        self.losses.report(
             f"Partition {partition} of topic {self.cluster.topic} was compacted between offsets "
             f"{start} and {end - 1}, which went unread for longer than its delete.retention.ms. "
             "Tombstones may be gone, so this table may keep rows that were deleted."
         )
-        if self._options.on_data_loss == "fail":
-            raise TailraceError(
-                f"{loss} {READ_ANEW} To go on as it is, set source.on_data_loss = 'skip'."
-            )
-        logger.warning("%s", loss)
 
     def _is_whole(self, partition: int, start: int, end: int) -> bool:
         """Whether every offset of a range still holds a record or a transaction marker.
@@ -163,9 +157,14 @@ class TombstoneGuard:
         self._renewed_at = -math.inf
         # A time, and where the partition ended after it.
         self._goal: tuple[float, int] | None = None
-        if buffer.end is not None:
+        if buffer.end is not None and not compaction.losses.is_replay:
             number, now = buffer.partition, time.time()
             self._goal = now, compaction.cluster.latest([number], committed=False)[number]
+
+    def aim_at(self, offset: int, moment: float) -> None:
+        """Count as caught up by that time on reaching this offset, if that is any later."""
+        if moment > (self.freshness.caught_up_at or math.inf):
+            self._goal = moment, offset
 
     def update(self) -> None:
         """Check for gaps. Call it after each fetch, before records go on, and on catching up."""

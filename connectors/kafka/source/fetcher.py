@@ -1,19 +1,17 @@
 """One consumer for all of a task's partitions, with a buffer for each partition."""
 
-import logging
 from collections.abc import Collection
 from itertools import filterfalse
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from tailrace.connectors import RetryableError, TailraceError
+from tailrace.connectors import RetryableError
 from tailrace.connectors.kafka.cluster import OUT_OF_RANGE, Cluster
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.source.buffer import PartitionBuffer, by_partition, piece_of
 from tailrace.connectors.kafka.source.end_offsets import EndOffsets
-from tailrace.connectors.kafka.source.splits import READ_ANEW, same_topic
-
-logger = logging.getLogger(__name__)
+from tailrace.connectors.kafka.source.losses import LossPolicy
+from tailrace.connectors.kafka.source.splits import same_topic
 
 HELD_BYTES = 64 << 20
 # A partition comes a megabyte at a time, and what its buffer does not take is fetched again.
@@ -28,6 +26,8 @@ FETCHING = {
 }
 _LONG_REST_SECONDS = 0.5
 _GATHERING = {"fetch.min.bytes": 512 << 10, "queued.min.messages": 50_000}
+# A replay waits for no new record, and a fetch that did would hold up the next end.
+_REPLAYING = {"fetch.wait.max.ms": 10}
 # Transactions leave a few offsets that hold no record.
 _NEGLIGIBLE_OFFSETS = 1024
 # A few at a time stay in the processor's cache, and are gone before the garbage collector looks.
@@ -46,10 +46,11 @@ class Fetcher:
         topic_id: str | None,
         fields: Collection[str],
         rest_seconds: float,
+        losses: LossPolicy,
     ) -> None:
         """`rest_seconds` is how long the engine leaves a partition that has caught up."""
         self._cluster = cluster
-        self._options = options
+        self._losses = losses
         self._topic_id = topic_id
         self._fields = fields
         self._buffers: dict[int, PartitionBuffer] = {}
@@ -63,9 +64,8 @@ class Fetcher:
             "auto.offset.reset": "error",
             "isolation.level": options.read_mode,
         }
-        self._consumer: Consumer = cluster.client(
-            Consumer, FETCHING | _waiting(rest_seconds), fixed
-        )
+        waiting = _REPLAYING if losses.is_replay else _waiting(rest_seconds)
+        self._consumer: Consumer = cluster.client(Consumer, FETCHING | waiting, fixed)
         self.end_offsets = EndOffsets(cluster, topic_id, rest_seconds)
 
     @property
@@ -76,6 +76,8 @@ class Fetcher:
     def buffer(
         self, partition: int, offset: int, end: int | None, *, is_unread: bool
     ) -> PartitionBuffer:
+        if end is not None and offset >= end:  # It needs no fetch, and its partition may be gone.
+            return PartitionBuffer(partition, offset, end, is_unread)
         if partition >= self._partition_count:
             # The client would look for new partitions only minutes from now.
             with self._cluster.naming_errors("read"):
@@ -160,6 +162,8 @@ class Fetcher:
             buffer.has_all_readable = offset >= buffer.fetched
             buffer.pass_to(offset)
             self._unassign([buffer] if buffer.is_complete else [])
+            if self._losses.is_replay and buffer.end is not None and not buffer.is_complete:
+                self._check_log_reaches(buffer.partition, buffer.end)
         elif error.code() in OUT_OF_RANGE and partition in self._buffers:
             self._pass_lost_records(self._buffers[partition], error)
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # Reading needs no group.
@@ -173,21 +177,21 @@ class Fetcher:
         same_topic(cluster, self._topic_id)
         place = f"partition {number} of topic {cluster.topic}"
         earliest = cluster.earliest([number])[number]
-        latest = cluster.latest([number], committed=False)[number]
-        if first > latest:
-            raise TailraceError(
-                f"This pipeline has read up to offset {first}, but {place} now ends at {latest}: "
-                f"the brokers have lost records. {READ_ANEW}"
-            )
+        self._check_log_reaches(number, first)
         if first >= earliest:
             raise RetryableError(f"Cannot read {place}: {error.str()}.")
         last = min(earliest, buffer.end or earliest) - 1
         loss = f"Offsets {first} to {last} of {place} were removed before they were read."
-        if self._options.on_data_loss == "fail":
-            raise TailraceError(f"{loss} To go on without them, set source.on_data_loss = 'skip'.")
-        logger.warning("%s They are skipped.", loss)
+        self._losses.report(loss, "They are skipped.")
         self._unassign([buffer])
         buffer.skip_to(earliest)
+
+    def _check_log_reaches(self, partition: int, offset: int) -> None:
+        if offset > (latest := self._cluster.latest([partition], committed=False)[partition]):
+            raise self._losses.failure(
+                f"This pipeline has read up to offset {offset}, but partition {partition} of topic "
+                f"{self._cluster.topic} now ends at {latest}: the brokers have lost records."
+            )
 
     def _unassign(self, buffers: list[PartitionBuffer]) -> None:
         """Stop fetching for these buffers. The client drops what it holds for them."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, FetchingReader, NoRows, Undecoded
-from tailrace.connectors.kafka.source.splits import Freshness, Position
+from tailrace.connectors.kafka.source.position import Freshness, Position
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.source.compaction import Compaction
@@ -75,8 +75,17 @@ class PartitionReader(FetchingReader):
         return replace(self._nothing, caught_up=is_stalled, awaits_upstream=True)
 
     def position(self) -> bytes:
+        return self.reached.to_bytes()
+
+    @property
+    def reached(self) -> Position:
         freshness = self._guard.freshness if self._guard else Freshness()
-        return replace(self._start, offset=self._buffer.offset, freshness=freshness).to_bytes()
+        return replace(self._start, offset=self._buffer.offset, freshness=freshness)
+
+    def catches_up_at(self, offset: int, moment: float) -> None:
+        """Learn that the partition ended at or before this offset at that time."""
+        if self._guard:
+            self._guard.aim_at(offset, moment)
 
     def _is_caught_up(self) -> bool:
         buffer = self._buffer

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tailrace.connectors import (
     Chunk,
+    History,
     Reader,
     RetryableError,
     Split,
@@ -26,8 +27,12 @@ from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.properties import shared_properties
 from tailrace.connectors.kafka.source.bounds import end_of, start_of
 from tailrace.connectors.kafka.source.decoding import RecordDecoder
+from tailrace.connectors.kafka.source.history import TopicHistory
+from tailrace.connectors.kafka.source.losses import LossPolicy
+from tailrace.connectors.kafka.source.position import Position
 from tailrace.connectors.kafka.source.reader import PartitionReader
-from tailrace.connectors.kafka.source.splits import Enumerator, Position
+from tailrace.connectors.kafka.source.replay import ReplayReader
+from tailrace.connectors.kafka.source.splits import Enumerator
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
@@ -63,6 +68,7 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
         self._fetcher: Fetcher | None = None
         self._nothing: Chunk | None = None
         self._has_listed = self._has_warned = False
+        self._obsolete: list[str] = []
         self._opened: set[str] = set()
         self._acknowledged: dict[int, int] = {}
         self._acknowledged_at = 0.0
@@ -79,16 +85,27 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
     def can_truncate(self) -> bool:
         return self._decoder.values.emits_changes
 
+    @property
+    def has_history(self) -> bool:
+        return True
+
+    def history_of(self, split: Split) -> History:
+        return self._history.of(split)
+
     def infer_schema(self) -> pa.Schema:
         return self._decoder.values.infer_schema()
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
+        self._obsolete = []
         try:
             with failing_at_first_start(not known):
                 enumerator = self._enumerator
                 if self._has_listed and not self.bounded and enumerator.knows_all(known or ()):
                     return []
-                found = enumerator.later_splits(known) if known else enumerator.first_splits()
+                if known:
+                    found, self._obsolete = enumerator.later_splits(known)
+                else:
+                    found = enumerator.first_splits()
         except RetryableError:
             if not self._has_listed:
                 raise
@@ -96,31 +113,58 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
         self._has_listed = True
         return found
 
+    def obsolete(self, known: Sequence[Split]) -> list[str]:
+        # While they are read, the known positions say nothing of where the readers are.
+        return [] if self.is_being_read else self._obsolete
+
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
         from tailrace.connectors.kafka.source.buffer import schema_id_fields
         from tailrace.connectors.kafka.source.fetcher import Fetcher
 
         start = Position.of(split)
         start = replace(start, topic_id=start.topic_id or self._topic_id)
-        # The table may have gained or lost its end since the position was saved.
-        if self.bounded != (start.end is not None):
-            start = replace(start, end=self._ends.get(start.partition))
         if self._fetcher is None or self._nothing is None:
             fields = {*map(field_of, metadata), *self._decoder.record_fields}
             fields |= schema_id_fields(self.options)
             self._nothing = self._decoder.nothing(columns, metadata)
             self._decode = partial(self._decoder.chunk, columns, metadata)
             self._fetcher = Fetcher(
-                self._cluster, self.options, self._group, start.topic_id, fields, self.rest_seconds
+                self._cluster,
+                self.options,
+                self._group,
+                start.topic_id,
+                fields,
+                self.rest_seconds,
+                self._losses,
             )
+        read = partial(
+            PartitionReader,
+            self._fetcher,
+            decode=self._decode,
+            nothing=self._nothing,
+            compaction=self._compaction,
+        )
+        if self.runtime.backfill:
+            return ReplayReader(start, read)
+        # The table may have gained or lost its end since the position was saved.
+        if self.bounded != (start.end is not None):
+            start = replace(start, end=self._ends.get(start.partition))
         self._opened.add(split.id)
-        return PartitionReader(self._fetcher, start, self._decode, self._nothing, self._compaction)
+        return read(replace(start, truncation=None))
+
+    @property
+    def _losses(self) -> LossPolicy:
+        return LossPolicy(self.options.on_data_loss == "skip", bool(self.runtime.backfill))
+
+    @cached_property
+    def _history(self) -> TopicHistory:
+        return TopicHistory(self._cluster, self.options, is_keyed=bool(self.table.primary_key))
 
     @cached_property
     def _compaction(self) -> "Compaction | None":
         from tailrace.connectors.kafka.source.compaction import Compaction
 
-        return Compaction(self._cluster, self.options) if self.emits_changes else None
+        return Compaction(self._cluster, self.options, self._losses) if self.emits_changes else None
 
     @cached_property
     def _topic_id(self) -> str | None:
@@ -131,9 +175,9 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
         """Commit offsets to the group, for lag monitors. Recovery never reads them."""
         if not self.runtime.keeps_state:
             return
-        # The finished splits of earlier runs would take the group's offsets back.
+        # A replay, or a finished split of an earlier run, would take the group's offsets back.
         positions = (Position.of(split) for split in splits if split.id in self._opened)
-        offsets = {position.partition: position.offset for position in positions}
+        offsets = dict(sorted((position.partition, position.offset) for position in positions))
         is_recent = time.monotonic() - self._acknowledged_at < RECOMMIT_SECONDS
         if not offsets or (offsets == self._acknowledged and is_recent):
             return
@@ -154,6 +198,7 @@ class KafkaSource(DebeziumCapableSource[KafkaSourceOptions]):
             self._fetcher = None
         if "_cluster" in vars(self):
             vars(self).pop("_compaction", None)
+            vars(self).pop("_history", None)
             vars(self).pop("_cluster").close()
 
     @property

@@ -1,66 +1,18 @@
 """Split enumeration: which partitions are read, from where and up to where."""
 
-import json
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.source.bounds import Bound, Offsets, Time, end_of, start_of
-from tailrace.connectors.kafka.topic import Topic, topic_id_of
+from tailrace.connectors.kafka.source.position import Position
+from tailrace.connectors.kafka.topic import Topic
+from tailrace.connectors.support.brokers import REBUILD
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
-
-
-READ_ANEW = (
-    "To read the topic from the start and correct the updating sinks, give the table another "
-    "name, and run or update the pipeline with --allow-state-loss."
-)
-
-
-@dataclass(frozen=True)
-class Freshness:
-    """What a changelog table knows about whether it may have missed a partition's tombstone."""
-
-    is_unread: bool = False
-    """Whether it has read no record, and so has no row to delete."""
-    caught_up_at: float | None = None
-    """When it read its first record, or a later time by which it has all that was there."""
-    doubted_from: int | None = None
-    """The first offset that held no record and may have held a tombstone."""
-    first_offset: int | None = None
-    """The offset of the first record that was read. It is cleared on first catching up."""
-    read_count: int = 0
-    """How many records have been read since `first_offset`."""
-
-
-@dataclass(frozen=True)
-class Position:
-    """Where the reading of a partition stands."""
-
-    topic_id: str | None
-    partition: int
-    offset: int
-    end: int | None
-    freshness: Freshness = Freshness()
-
-    def to_bytes(self) -> bytes:
-        fields = asdict(self)
-        if self.freshness == Freshness():
-            del fields["freshness"]
-        return json.dumps(fields).encode()
-
-    @classmethod
-    def of(cls, split: Split) -> Self:
-        saved = json.loads(split.position)
-        saved["freshness"] = Freshness(**saved.get("freshness", {}))
-        return cls(**saved | {"topic_id": topic_id_of(saved["topic_id"])})
-
-
-_UNREAD = Freshness(is_unread=True)
 
 
 def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
@@ -70,9 +22,13 @@ def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
         raise TailraceError(
             f"Topic {cluster.topic} at {cluster.servers} is not the one that this pipeline has "
             "been reading: it was deleted and created again, or this is another cluster. "
-            f"The saved offsets do not apply to it. {READ_ANEW}"
+            f"The saved offsets do not apply to it. {REBUILD}"
         )
     return topic
+
+
+def _split_at(position: Position) -> Split:
+    return Split(position.split_id, position.to_bytes())
 
 
 class Enumerator:
@@ -95,36 +51,40 @@ class Enumerator:
                         f"{self._cluster.topic} ends at {latest}."
                     )
         ends = self.ends(topic.partitions)
-        positions = (
-            Position(topic.id, n, starts[n], ends.get(n), _UNREAD) for n in topic.partitions
-        )
-        return [Split(f"partition {each.partition}", each.to_bytes()) for each in positions]
+        return [
+            _split_at(Position.starting_at(topic.id, n, starts[n], ends.get(n)))
+            for n in topic.partitions
+        ]
 
     def knows_all(self, known: Sequence[Split]) -> bool:
         """Whether each partition has a split. It takes one request, where listing takes several."""
         partitions = {Position.of(split).partition for split in known}
         return partitions.issuperset(self._cluster.partitions())
 
-    def later_splits(self, known: Sequence[Split]) -> list[Split]:
-        """Splits for new partitions, and for the records after the end of an earlier run."""
-        positions = [Position.of(split) for split in known]
+    def later_splits(self, known: Sequence[Split]) -> tuple[list[Split], list[str]]:
+        """Splits for new partitions and for records after an earlier run's end, and obsolete ids.
+
+        A later run's split replaces the earlier one, so that a replay reads a partition in order.
+        """
+        saved = [(Position.of(split), split) for split in known]
         # Splits that ended before the brokers had topic ids have none.
-        topic = same_topic(self._cluster, max(p.topic_id or "" for p in positions))
-        unfinished = {p.partition for p, s in zip(positions, known, strict=True) if not s.finished}
+        topic = same_topic(self._cluster, max(position.topic_id or "" for position, _ in saved))
+        # A rebuild leaves these, if the topic was created again with fewer partitions.
+        absent = [s.id for p, s in saved if p.partition not in topic.partitions and not p.offset]
+        unfinished = {p.partition for p, s in saved if not s.finished and s.id not in absent}
         if unfinished and end_of(self._options):
-            return []
-        reached = {p.partition: p for p in sorted(positions, key=lambda p: p.offset)}
-        runs = Counter(position.partition for position in positions)
-        ends, found = self.ends(topic.partitions), []
+            return [], absent
+        reached = {p.partition: p for p, _ in sorted(saved, key=lambda pair: pair[0].offset)}
+        starts = {p.partition: p.start for p, s in saved if s.id == p.split_id}
+        in_several_splits = {p.partition for p, s in saved if s.id != p.split_id}
+        ends, found = self.ends(topic.partitions), {}
         for number in topic.partitions:
-            last = reached.get(number, Position(None, number, 0, None, _UNREAD))
-            position = replace(last, topic_id=topic.id, end=ends.get(number))
-            if number not in unfinished and (
-                position.end is None or position.end > position.offset
-            ):
-                sequel = f", run {runs[number] + 1}" if runs[number] else ""
-                found.append(Split(f"partition {number}{sequel}", position.to_bytes()))
-        return found
+            last = reached.get(number) or Position.starting_at(None, number, 0)
+            start, end = starts.get(number, last.start), ends.get(number)
+            has_more = number not in unfinished and (end is None or end > last.offset)
+            if has_more or number in in_several_splits:
+                found[number] = _split_at(replace(last, topic_id=topic.id, start=start, end=end))
+        return list(found.values()), absent + [s.id for p, s in saved if p.partition in found]
 
     def ends(self, partitions: range) -> dict[int, int]:
         """Each partition's end offset. None is past the latest, so a bounded table never waits."""

@@ -50,7 +50,7 @@ def test_a_tombstone_that_was_compacted_away_is_never_passed_over(broker, caplog
     compact_away(topic, '{"id":1}')
     as_first_released = edited(endless, freshness=None)
     for splits, options in ((endless, {}), (bounded, BOUNDED), (as_first_released, {})):
-        with pytest.raises(TailraceError, match=r"compacted between offsets 2 and .* another name"):
+        with pytest.raises(TailraceError, match=r"compacted between offsets 2 and .* rebuild"):
             resume(topic, splits, options)
 
     rows, skipped = resume(topic, endless, {"source.on_data_loss": "skip"})

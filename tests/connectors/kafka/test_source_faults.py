@@ -87,4 +87,4 @@ def test_partitions_that_are_not_read_stop_being_fetched_and_lose_nothing(broker
         firsts = [reader.poll(1) for reader in readers]
         for first, reader in zip(firsts, readers, strict=True):
             assert rows_of([first, *drain(reader, 700)[0]]) == numbered(*range(count))
-            assert sum(each._lane.row_count for each in readers) < 4 * count
+            assert sum(each._buffer.row_count for each in readers) < 4 * count

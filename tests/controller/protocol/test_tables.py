@@ -83,3 +83,10 @@ def test_a_split_that_lay_dormant_is_restored_at_the_watermark_that_carried_it_a
     splits = [SplitState(id="a", watermark_us=10), SplitState(id="b", watermark_us=70)]
     _, hands = restored(splits, promised=50)
     assert [split.watermark_us for hand in hands for split in hand.splits] == [50, 70]
+
+
+def test_a_split_that_replaces_a_finished_one_keeps_the_tables_watermark():
+    ended = [SplitState(id=n, finished=True, watermark_us=us) for n, us in (("a", 20), ("b", 50))]
+    found = SourceSnapshot(state_name="t", splits=[SplitState(id="a"), SplitState(id="b")])
+    heirs = tables.with_inherited_watermarks(found, [SourceSnapshot(state_name="t", splits=ended)])
+    assert restored(heirs.splits)[0].progress.watermark_us == 50
