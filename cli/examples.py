@@ -50,6 +50,10 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Change a setting only": "tailrace update hourly --checkpoint-interval 1m",
     },
     "rollback": {"Go back to the SQL of version 3": "tailrace rollback hourly 3"},
+    "apply": {
+        "Show the plan for a folder": "tailrace apply pipelines --dry-run --prune",
+        "Make the server run what the folder says": "tailrace apply pipelines --prune",
+    },
     "stop": {
         "Stop, to resume later": "tailrace stop hourly",
         "Write out the open windows first": "tailrace stop hourly --drain",

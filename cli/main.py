@@ -9,6 +9,7 @@ import typer
 from typer.completion import completion_init  # type: ignore[attr-defined]
 
 from tailrace.cli.commands import (
+    apply,
     check,
     completion,
     connectors,
@@ -50,7 +51,7 @@ _add("One pipeline, no server", run.run, check.check, check.explain)
 _add("One pipeline, no server", test.test, connectors.connectors)
 _add("Run a cluster", serve.serve, worker.worker, auto_envvar_prefix="TAILRACE")
 _add("Run a cluster", console.console)
-_add("Manage pipelines", submit.submit, submit.update, submit.rollback)
+_add("Manage pipelines", submit.submit, submit.update, submit.rollback, apply.apply)
 _add("Manage pipelines", lifecycle.stop, lifecycle.start, lifecycle.restart, lifecycle.rescale)
 _add("Manage pipelines", lifecycle.trigger, lifecycle.savepoint, lifecycle.delete, lifecycle.wait)
 _add("Inspect pipelines", status.list_pipelines, status.status, status.logs)

@@ -1,5 +1,6 @@
 """Commands that make a version of a pipeline."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -195,19 +196,24 @@ def rollback(
     _print_effect(status, dry_run, allow_state_loss, as_json)
 
 
+def effect_lines(effect: Any) -> Iterator[str]:
+    """Yield what a dry run says of an update."""
+    if effect["losses"]:
+        yield "It needs --allow-state-loss:"
+        yield from (f"  - {line}" for line in effect["losses"])
+    changed = ", ".join(heading(name) for name in effect["changed"] if name != "plan")
+    yield f"Changes: {changed or ('the plan' if effect['changed'] else 'none')}"
+    for kind in ("kept", "new", "dropped"):
+        yield f"{kind.capitalize()}:{'' if effect[kind] else ' nothing'}"
+        yield from (f"  - {line}" for line in effect[kind])
+
+
 def _print_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json: bool) -> None:
     effect: Any = status["effect"]
     if as_json:
         print_json(effect if dry_run else status)
     elif dry_run:
-        if effect["losses"]:
-            print("It needs --allow-state-loss:")
-            print("".join(f"  - {printable(line)}\n" for line in effect["losses"]), end="")
-        changed = ", ".join(heading(name) for name in effect["changed"] if name != "plan")
-        print(f"Changes: {changed or ('the plan' if effect['changed'] else 'none')}")
-        for kind in ("kept", "new", "dropped"):
-            print(f"{kind.capitalize()}:{'' if effect[kind] else ' nothing'}")
-            print("".join(f"  - {printable(line)}\n" for line in effect[kind]), end="")
+        print(printable("\n".join(effect_lines(effect))))
         print("This was a dry run. Nothing was changed.")
     else:
         if effect["changed"] != ["replicas"]:  # Their number is no part of a version.

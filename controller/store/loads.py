@@ -1,4 +1,4 @@
-"""What `serve --pipelines` last did with a pipeline's file."""
+"""What `apply` or `serve --pipelines` last did with a pipeline's file."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -13,13 +13,16 @@ from tailrace.dataflow.secrets.spans import SEALED_REFERENCE
 
 @dataclass(frozen=True)
 class Load:
-    """What `serve --pipelines` last did with one file. Stored as JSON in column `loaded`."""
+    """What was last done with one file. Stored as JSON in column `loaded`."""
 
     digest: str = ""
+    """Of the file as `serve --pipelines` last loaded it."""
     given: list[str] = field(default_factory=list)
     """The fields of the request that the file set."""
     has_stopped_it: bool = False
     """Only then may it start the pipeline again."""
+    folder: str | None = None
+    """The id of the folder that it was last applied from, which may prune it."""
 
 
 def last_load(database: Database, name: str) -> Load | None:
@@ -28,6 +31,13 @@ def last_load(database: Database, name: str) -> Load | None:
         return None
     load = Load(**json.loads(rows[0].loaded or "{}"))
     return replace(load, digest=unseal(load.digest))
+
+
+def folders_of_pipelines(database: Database) -> dict[str, str]:
+    """Return the id of the folder that each pipeline was last applied from, if it was."""
+    query = sa.select(pipelines.c.name, pipelines.c.loaded).where(pipelines.c.loaded.is_not(None))
+    found = {row.name: json.loads(row.loaded).get("folder") for row in database.rows(query)}
+    return {name: folder for name, folder in found.items() if folder}
 
 
 def note_load(database: Database, name: str, load: Load) -> None:

@@ -34,7 +34,7 @@ pipelines = sa.Table(
     sa.Column("controller", sa.Text),
     # A ScheduleState, as JSON.
     sa.Column("agenda", sa.Text),
-    # What `serve --pipelines` last did with its file.
+    # What `apply` or `serve --pipelines` last did with its file.
     sa.Column("loaded", sa.Text),
     # A replica set's DesiredState, as JSON. A set never runs itself: its replicas have rows too.
     sa.Column("wish", sa.Text),

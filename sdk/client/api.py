@@ -7,13 +7,21 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 from urllib.parse import quote
 
+from tailrace.client.applying import Application, Change, Paths
 from tailrace.client.connection import Connection
 from tailrace.client.polling import TERMINAL_STATUSES, Poller
 from tailrace.client.stage_task import StageFunction
-from tailrace.dataflow.errors import NotFoundError, RetryableError, TailraceError, UsageError
+from tailrace.dataflow.errors import (
+    ConflictError,
+    NotFoundError,
+    RetryableError,
+    TailraceError,
+    UsageError,
+)
 from tailrace.dataflow.scripts.files import ScriptFiles, UdfFiles, read_udf_files
 from tailrace.results import (
     Checkpoint,
@@ -145,6 +153,48 @@ class Client:
         how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
         status = self._order(name, "rollback", version=version, **how)
         return {**self._poller.steady(status, wait and not dry_run), "effect": status["effect"]}
+
+    def apply(
+        self,
+        paths: Paths,
+        *,
+        dry_run: bool = False,
+        allow_state_loss: bool = False,
+        keep_state: bool = False,
+        prune: bool = False,
+        folder_id: str | None = None,
+        variables: Mapping[str, str] | None = None,
+        wait: bool = True,
+        on_plan: Callable[[builtins.list[Change]], None] | None = None,
+        on_change: Callable[[Change], None] | None = None,
+    ) -> builtins.list[Change]:
+        """Submit, update or leave the pipeline of each script in these files and folders.
+
+        If any is refused, it changes none and raises ConflictError. A dry run instead returns each
+        `refusal`. `on_plan` is given the plan, and `on_change` each change once it is made.
+        """
+        application = Application(
+            lambda method, name, body: self._connection.call(method, _path(name), body),
+            paths,
+            variables=variables,
+            prune=prune,
+            folder_id=folder_id,
+            options={"allow_state_loss": allow_state_loss, "keep_state": keep_state},
+        )
+        origins = {each["name"]: each["folder"] for each in self._connection.items("/applied")}
+        plan = application.plan(origins)
+        if on_plan:
+            on_plan(plan)
+        if dry_run:
+            return plan
+        if refused := [f"{each['name']}: {each['refusal']}" for each in plan if each["refusal"]]:
+            raise ConflictError("\n".join(["Nothing was changed, because of these.", *refused]))
+        done = []
+        for change in plan:
+            done.append(application.carry_out(change, partial(self._poller.steady, wait=wait)))
+            if on_change:
+                on_change(done[-1])
+        return done
 
     def trigger(self, name: str, *, wait: bool = False) -> Run:
         """Start a run and return it. With `wait`, once it has ended; raises unless it succeeded."""

@@ -231,10 +231,21 @@ class Update(SettingsRequest, UpdateOptions, _WithOwnFlags):
     replicas: Replicas | None = None
     query: Text | None = None
     variables: Variables = {}
+    keep_variables: bool = Field(True, description="If false, `variables` replace the others.")
     includes: Includes | None = None
     udfs: UdfFiles | None = None
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096)
+
+
+class ApplyRequest(SettingsRequest, UpdateOptions, ScriptRequest):
+    """All that a pipeline should be. Its variables and files replace the earlier ones."""
+
+    replicas: Replicas | None = None
+    folder: Annotated[Text, Field(min_length=1, max_length=4096)] | None = Field(
+        None, description="An id for where the script is kept, which `GET /applied` lists."
+    )
+    expected_version: int | None = None
 
 
 class StopRequest(_Body):

@@ -90,9 +90,10 @@ async def changes_of_update(
     given = update.model_dump(include={"query", "includes", "base_folder"}, exclude_none=True)
     if update.udfs is not None:
         given["udfs"] = update.udfs
-    if not (given or update.variables):
+    if not (given or update.variables) and update.keep_variables:
         return update.changes()
-    given |= {"variables": {**before.variables, **update.variables}, "filename": update.filename}
+    kept = before.variables if update.keep_variables else {}
+    given |= {"variables": {**kept, **update.variables}, "filename": update.filename}
     script = script_of(before).model_copy(update=given)
     return update.changes() | await _compiled(script, compiler, inferred)
 

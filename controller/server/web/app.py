@@ -18,7 +18,15 @@ from tailrace.controller.server.api.responses import ErrorBody, add_handlers
 from tailrace.controller.server.metrics import Metrics
 from tailrace.controller.server.pipelines.registry import PipelineRegistry
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
-from tailrace.controller.server.routes import cluster, commands, preview, state, status, workflows
+from tailrace.controller.server.routes import (
+    apply,
+    cluster,
+    commands,
+    preview,
+    state,
+    status,
+    workflows,
+)
 from tailrace.controller.server.web.auth import (
     CODES_PATH,
     FILES_PATH,
@@ -85,9 +93,10 @@ def api_router() -> APIRouter:
         },
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (cluster, commands, status, state, preview, workflows):
+    for module in (cluster, commands, apply, status, state, preview, workflows):
         api.include_router(module.router)
     api.include_router(status.owners_router)
+    api.include_router(apply.owners_router)
     return api
 
 

@@ -57,6 +57,10 @@ def test_changing_a_pipeline(follow):
     follow("changing-a-pipeline")
 
 
+def test_pipelines_in_git(follow):
+    follow("pipelines-in-git")
+
+
 def test_deploying(follow, postgres):
     program("openssl", "openssl")
     ports = {port: str(free_port()) for port in ("5115", "5116", "5215", "5216")}

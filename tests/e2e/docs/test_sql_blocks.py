@@ -38,8 +38,16 @@ def compile_block(workspace, monkeypatch, inspect_in_process):
             scheme = "postgresql" if is_database else "ws" if "websocket" in script else "http"
             monkeypatch.setenv(name, f"{scheme}://127.0.0.1/x" if "URL" in name else "s3cret")
         folder, files = str(workspace.folder), udf_files(block)
+        # The guide's scripts are in one folder, and what they include is in another.
+        beside = (each for each in blocks(block.page) if each.file_name and "INCLUDE" in script)
+        includes = {f"../{each.file_name}": each.text for each in beside}
         return compile_sql(
-            script, filename=str(block), base_folder=folder, variables=VARIABLES, udf_files=files
+            script,
+            filename=str(block),
+            base_folder=folder,
+            variables=VARIABLES,
+            includes=includes,
+            udf_files=files,
         )
 
     write_inputs(workspace)

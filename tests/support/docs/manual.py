@@ -35,7 +35,7 @@ class Block:
     @property
     def file_name(self):
         """A block that starts with a comment such as `-- job.sql` is that file."""
-        named = re.match(r"(?:--|#) (\w+\.(?:sql|py|toml|yml))\n", self.text)
+        named = re.match(r"(?:--|#) ([\w/]+\.(?:sql|py|toml|yml))\n", self.text)
         return named and named[1]
 
     @property

@@ -69,6 +69,8 @@ def write_inputs(workspace):
 
 
 def whole_script(block):
+    if "INCLUDE" in block.text:
+        return block.text
     script, known = block.text, dict(ASSUMED)
     for earlier in blocks(block.page, language="sql"):
         if earlier.line < block.line:
