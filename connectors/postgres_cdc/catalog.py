@@ -73,7 +73,7 @@ def find_table(
         raise TailraceError(
             f"The table {name} in {server.name} has been dropped or renamed. Give it its name "
             "back or create it again, and run again. To read another table, name that in the "
-            "script, and go on with --allow-state-loss."
+            "script, and apply the edit with --backfill."
         )
     if not members:
         raise TailraceError(f"There is no table {name} in {server.name}.")

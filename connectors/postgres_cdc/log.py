@@ -12,7 +12,7 @@ from tailrace.connectors.postgres_cdc.pgoutput import (
     Relation,
     Transaction,
 )
-from tailrace.connectors.postgres_cdc.position import Commit, Position, lsn_of
+from tailrace.connectors.postgres_cdc.position import Commit, Place, Position, lsn_of
 from tailrace.connectors.postgres_cdc.replication import Replication
 from tailrace.connectors.postgres_cdc.server import Connection
 
@@ -23,6 +23,7 @@ class Log:
     def __init__(self, replication: Replication, position: Position, end_lsn: int) -> None:
         """Reading advances `position` in place. `end_lsn` is the current end of the log."""
         self._end_lsn = end_lsn
+        self._known_end = Place(end_lsn)
         self._replication = replication
         self._position = position
         self._transaction = Transaction()
@@ -41,7 +42,11 @@ class Log:
     @property
     def _is_behind(self) -> bool:
         """Whether the log's known end is still ahead. A server is silent while it decodes, too."""
-        return self._position.place.lsn < self._end_lsn
+        return self._position.place < self._known_end
+
+    def expect(self, place: Place) -> None:
+        """Learn that the log goes on to this place, so that it is not caught up before it."""
+        self._known_end = max(self._known_end, place)
 
     def next(self, count: int) -> Relation | Indices:
         """The next Relation, or the numbers in `messages` of changes. A truncate comes alone."""
@@ -89,6 +94,12 @@ SELECT (extract(epoch FROM CASE WHEN pg_is_in_recovery() THEN pg_last_xact_repla
        CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
             ELSE pg_current_wal_flush_lsn() END::text
 """
+
+
+def end_of_log(connection: Connection) -> int:
+    """The LSN up to which the server can send its log now."""
+    [(_, lsn)] = connection.execute(_NOW)
+    return lsn_of(lsn)
 
 
 class LogClock:

@@ -9,11 +9,19 @@ from dataclasses import replace
 import psycopg
 import pyarrow as pa
 
-from tailrace.connectors import Chunk, NoRows, Problems, Reader, RetryableError, TailraceError
+from tailrace.connectors import (
+    REBUILD,
+    Chunk,
+    NoRows,
+    Problems,
+    Reader,
+    RetryableError,
+    TailraceError,
+)
 from tailrace.connectors.postgres_cdc.catalog import TableInfo
 from tailrace.connectors.postgres_cdc.chunks import Chunks, Stamps
-from tailrace.connectors.postgres_cdc.history import has_other_commits, is_past_the_log
 from tailrace.connectors.postgres_cdc.log import Log, LogClock
+from tailrace.connectors.postgres_cdc.lost_log import has_other_commits, is_past_the_log
 from tailrace.connectors.postgres_cdc.pgoutput import Relation
 from tailrace.connectors.postgres_cdc.position import Basis, Commit, Place, Position
 from tailrace.connectors.postgres_cdc.replication import Replication
@@ -100,13 +108,12 @@ class TableReader(Reader):
             raise TailraceError(
                 f"{subscription.server.name} is not the server that this pipeline has been "
                 "reading: its system identifier differs. Check the option 'url'. To read this "
-                "server instead, rename the table in the script, and use --allow-state-loss."
+                f"server instead, {REBUILD}."
             )
         self._connect()
         subscription.drop_abandoned_publications(self._connection)
         self._table = subscription.table(self._connection)
         if self._table.oid != position.relation:
-            subscription.unpublish(self._connection)
             position.relation = self._table.oid
             self._copy_again("another table has taken its name")
         [(started,)] = self._connection.execute("SELECT pg_postmaster_start_time()::text")

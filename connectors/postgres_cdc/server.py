@@ -43,6 +43,10 @@ WHERE current_setting(name, true) IS NOT NULL
 _BATCH_BYTES = 8 << 20
 
 
+class NoWalSenderError(RetryableError):
+    """The server has as many replication connections as it allows."""
+
+
 class Server:
     """Opens connections to one PostgreSQL server, with settings that fix the text of values."""
 
@@ -67,6 +71,11 @@ class Server:
             message = f"Cannot connect to {self.name}: {reason}"
             if re.search("start (walsender|WAL sender)", message):
                 message += " The user needs the REPLICATION privilege: ALTER ROLE name REPLICATION."
+            if "max_wal_senders" in reason:
+                raise NoWalSenderError(
+                    f"{self.name} has no free WAL sender. End replication connections that are no "
+                    "longer used, or raise max_wal_senders and restart the server."
+                ) from None
             is_final = is_permanent(reason) or not isinstance(error, psycopg.OperationalError)
             raise (TailraceError if is_final else RetryableError)(message) from None
         [(self.money_scale,)] = connection.execute("SELECT scale(0::money::numeric)")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tailrace.connectors import (
+    History,
     OptionError,
     Reader,
     Source,
@@ -29,7 +30,9 @@ from tailrace.connectors.postgres_cdc.position import Place, Position
 from tailrace.connectors.postgres_cdc.values import is_readable
 
 if TYPE_CHECKING:
+    from tailrace.connectors.postgres_cdc.catalog import TableInfo
     from tailrace.connectors.postgres_cdc.reader import TableReader
+    from tailrace.connectors.postgres_cdc.server import Connection
     from tailrace.connectors.postgres_cdc.subscription import Subscription
 
 _METADATA = {
@@ -49,6 +52,7 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
     polls_block = False
     can_replay = True
     gives_watermarks = True
+    has_history = True
 
     def __init__(self, options: PostgresCdcOptions, table: Table) -> None:
         super().__init__(options, table)
@@ -101,21 +105,12 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
 
     def _set_up(self) -> Position:
         """Check the server and the table, and only then create the publication and the slot."""
-        from tailrace.connectors.postgres_cdc.chunks import Chunks
-        from tailrace.connectors.postgres_cdc.replication import Replication
-        from tailrace.connectors.postgres_cdc.snapshot import query_of
-
         subscription = self._subscription
         with subscription.server.connect() as connection:
-            subscription.check_server(connection)
-            with contextlib.closing(Replication(subscription.server)) as replication:
-                system = replication.identify().system
-            table = subscription.table(connection, was_read=False)
-            names = Chunks(table, self.table.schema, ()).names
-            connection.execute(f"{query_of(table, names)} LIMIT 0")
+            start, table, names = self._check(connection, was_read=False)
             if subscription.keeps_slot:
                 # The slot goes first, so that one which is in use keeps its publication.
-                subscription.drop_slot(connection)
+                subscription.drop_slots(connection)
                 subscription.publish(connection, table)
                 try:
                     subscription.check_publication(connection, table, names)
@@ -126,14 +121,49 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
                     raise
                 if subscription.find_unbounded_log(connection):
                     subscription.warn_of_unbounded_log()
-        return Position(system=system, relation=table.oid)
+        return start
+
+    def history_of(self, split: Split) -> History:
+        """A new snapshot, of the table that the options lead to now."""
+        from tailrace.connectors.postgres_cdc.server import NoWalSenderError
+
+        subscription = self._subscription
+        with (
+            failing_at_first_start(outage=NoWalSenderError),
+            subscription.server.naming_errors(f"read {self.options.table}"),
+            subscription.server.connect() as connection,
+        ):
+            start, table, names = self._check(connection, was_read=True)
+            if subscription.is_published(connection, table):
+                subscription.check_publication(connection, table, names)
+            subscription.check_room_for_backfill(connection)
+        return History(start.to_bytes())
+
+    def _check(
+        self, connection: "Connection", *, was_read: bool
+    ) -> tuple[Position, "TableInfo", list[str]]:
+        """Check that the table can be read. Give a first position, the table and its columns."""
+        from tailrace.connectors.postgres_cdc.chunks import Chunks
+        from tailrace.connectors.postgres_cdc.replication import Replication
+        from tailrace.connectors.postgres_cdc.snapshot import query_of
+
+        subscription = self._subscription
+        subscription.check_server(connection)
+        with contextlib.closing(Replication(subscription.server)) as replication:
+            system = replication.identify().system
+        table = subscription.table(connection, was_read=was_read)
+        names = Chunks(table, self.table.schema, ()).names
+        connection.execute(f"{query_of(table, names)} LIMIT 0")
+        return Position(system=system, relation=table.oid), table, names
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        from tailrace.connectors.postgres_cdc.backfill import BackfillReader
         from tailrace.connectors.postgres_cdc.reader import TableReader
 
+        kind = BackfillReader if self.runtime.backfill else TableReader
         schema = pa.schema(map(self.table.schema.field, columns))
         position = Position.model_validate_json(split.position)
-        self._reader = TableReader(self._subscription, position, schema, metadata, self.vet)
+        self._reader = kind(self._subscription, position, schema, metadata, self.vet)
         return self._reader
 
     def position_of_new_copy(self, position: bytes, *, keeps_history: bool) -> bytes:
@@ -151,12 +181,14 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
 
     def forget(self) -> None:
         subscription = self._subscription
+        what = "slot" if self.runtime.backfill else "slot and publication"
         with (
-            subscription.server.naming_errors(f"drop the slot and publication {subscription.slot}"),
+            subscription.server.naming_errors(f"drop the {what} {subscription.slot}"),
             subscription.server.connect() as connection,
         ):
-            subscription.drop_slot(connection)
-            subscription.unpublish(connection)
+            subscription.drop_slots(connection)
+            if not self.runtime.backfill:
+                subscription.unpublish(connection)
 
     def close(self) -> None:
         # A connection that closes may take the last confirmation with it.

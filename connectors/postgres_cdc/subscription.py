@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import psycopg
@@ -44,6 +45,10 @@ WHERE pubname = %s AND format('%%I.%%I', schemaname, tablename) = %s
   AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND fields ->> 'rowfilter' IS NULL
   AND coalesce(fields -> 'attnames' ?& %s::text[], true)
 """
+_LISTS_TABLE = """
+SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+WHERE pubname = %s AND prrelid = %s::oid
+"""
 _SLOT = """
 SELECT confirmed_flush_lsn::text AS lsn, wal_status = 'lost' AS is_lost,
   plugin = 'pgoutput' AND database = current_database() AS fits,
@@ -56,6 +61,14 @@ WHERE slot_name = %(slot)s AND confirmed_flush_lsn < %(lsn)s::pg_lsn
 """
 _DROP_SLOT = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
 WHERE slot_name = %s"
+_SLOTS_FROM = "SELECT slot_name FROM pg_replication_slots WHERE starts_with(slot_name, %s)"
+_END_READER = """
+SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+WHERE slot_name = %s AND usename = session_user
+"""
+_FREE_SLOTS = """
+SELECT current_setting('max_replication_slots')::int - count(*) FROM pg_replication_slots
+"""
 _KEEPS_LOG_WITHOUT_BOUND = """
 SELECT current_setting('max_slot_wal_keep_size') = '-1'
   AND coalesce(current_setting('idle_replication_slot_timeout', true), '0') = '0'
@@ -65,6 +78,7 @@ SELECT current_setting('max_slot_wal_keep_size') = '-1'
 _TEMPORARY_PREFIX = "tailrace-select-"
 _HOLD = "SELECT pg_advisory_lock_shared(hashtextextended(%s, 0))"
 _IS_ABANDONED = "SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))"
+_TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtextextended(%s, 1))"
 _TEMPORARY_PUBLICATIONS = """
 SELECT pubname FROM pg_publication
 WHERE starts_with(pubname, %s) AND pg_has_role(pubowner, 'USAGE')
@@ -74,7 +88,8 @@ WHERE starts_with(pubname, %s) AND pg_has_role(pubowner, 'USAGE')
 class Subscription:
     """One table's publication and replication slot, which it creates, repairs and drops.
 
-    It plays the part of a PostgreSQL subscription, but runs no CREATE SUBSCRIPTION.
+    It plays the part of a PostgreSQL subscription, but runs no CREATE SUBSCRIPTION. A backfill's
+    has a slot of its own, and shares the pipeline's publication.
     """
 
     def __init__(self, options: PostgresCdcOptions, table: str, runtime: Runtime) -> None:
@@ -88,6 +103,14 @@ class Subscription:
         self.slot = options.slot or own_name
         self.publication = options.publication or own_name
         self._is_log_unbounded = False
+        self._table, self._runtime = table, runtime
+        self._backfill_prefix = f"tailrace_backfill_{mark}_"
+        if runtime.backfill:  # A slot's name has at most 63 characters.
+            self.slot = self._backfill_prefix + runtime.backfill[-28:]
+
+    def of_pipeline(self) -> "Subscription":
+        """The subscription of the pipeline beside which this one's backfill runs."""
+        return Subscription(self.options, self._table, replace(self._runtime, backfill=None))
 
     def check_server(self, connection: Connection) -> None:
         if connection.info.server_version < 130000:
@@ -98,8 +121,20 @@ class Subscription:
                 "Run ALTER SYSTEM SET wal_level = logical, and restart it."
             )
 
+    def check_room_for_backfill(self, connection: Connection) -> None:
+        """Refuse a server that cannot hold the missing slots, and a snapshot's temporary one."""
+        needed = 1 + sum(not each._find_slot(connection) for each in (self, self.of_pipeline()))
+        if (free := connection.execute(_FREE_SLOTS).fetchall()[0][0]) < needed:
+            raise TailraceError(
+                f"{self.server.name} has too few free replication slots for a backfill of "
+                f"{self.options.table}: it needs {needed}, and has {free}. Drop slots that are no "
+                "longer used, or raise max_replication_slots and restart the server."
+            )
+
     def find_unbounded_log(self, connection: Connection) -> bool:
         """Check whether the slot's log is unbounded. True only if that was not known before."""
+        if self._runtime.backfill:  # The pipeline has warned of its own slot.
+            return False
         was_known = self._is_log_unbounded
         [(self._is_log_unbounded,)] = connection.execute(_KEEPS_LOG_WITHOUT_BOUND)
         return self._is_log_unbounded and not was_known
@@ -153,8 +188,16 @@ class Subscription:
             connection.execute(f"DROP PUBLICATION IF EXISTS {quoted(self.publication)}")
 
     def try_to_unpublish(self) -> None:
+        if self._runtime.backfill:
+            return
         with contextlib.suppress(psycopg.Error, TailraceError), self.server.connect() as connection:
             self.unpublish(connection)
+
+    def is_published(self, connection: Connection, table: TableInfo) -> bool:
+        """Whether the publication exists. The pipeline's own counts only if it has this table."""
+        if self.options.publication:
+            return bool(self._find_publication(connection, table))
+        return bool(connection.execute(_LISTS_TABLE, [self.publication, table.oid]).rowcount)
 
     def publication_version(self, connection: Connection, table: TableInfo) -> str:
         if found := self._find_publication(connection, table):
@@ -182,17 +225,20 @@ class Subscription:
 
     def slot_loss(self, connection: Connection) -> str | None:
         """Why the slot has to be created, or None if it can be read."""
-        slot = connection.execute(_SLOT, [self.slot]).fetchone()
-        if slot is None:
+        if (slot := self._find_slot(connection)) is None:
             return "its replication slot was gone"
-        if not slot.fits:
+        if slot.is_lost:
+            return "its replication slot was invalidated, as by max_slot_wal_keep_size"
+        return None
+
+    def _find_slot(self, connection: Connection) -> Any:
+        slot = connection.execute(_SLOT, [self.slot]).fetchone()
+        if slot and not slot.fits:
             raise TailraceError(
                 f"The replication slot {self.slot} in {self.server.name} is not a pgoutput slot "
                 "of this database. Name another in the option 'slot'."
             )
-        if slot.is_lost:
-            return "its replication slot was invalidated, as by max_slot_wal_keep_size"
-        return None
+        return slot
 
     def create_slot(self, connection: Connection) -> None:
         """Create the slot. An invalidated one is useless, so it is replaced even if user-named."""
@@ -203,7 +249,9 @@ class Subscription:
         failover = ", failover => NOT pg_is_in_recovery()" if has_failover else ""
         with self.server.naming_errors(f"create the slot {self.slot}", SLOT_ADVICE):
             create = f"SELECT pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
-            connection.execute(create, [self.slot])
+            # A backfill creates the pipeline's lost slot too, and either may come first.
+            with contextlib.suppress(psycopg.errors.DuplicateObject):
+                connection.execute(create, [self.slot])
 
     def lacks_failover(self, connection: Connection) -> bool:
         """Whether standbys could keep a copy of the slot, but have not been asked to."""
@@ -212,15 +260,34 @@ class Subscription:
 
     def repair(self, connection: Connection, table: TableInfo) -> str | None:
         """Replace a lost publication or slot, and say which, since changes were lost with it."""
-        if lacks_publication := not self._find_publication(connection, table):
-            self.publish(connection, table)
+        with connection.transaction():
+            connection.execute(_TAKE_TURN, [self.publication])  # With a backfill that shares it.
+            if lacks_publication := not self.is_published(connection, table):
+                self.publish(connection, table)
         if loss := self.slot_loss(connection):
             self.create_slot(connection)
         return "its publication was gone" if lacks_publication else loss
 
-    def drop_slot(self, connection: Connection) -> None:
+    def drop_slots(self, connection: Connection) -> None:
+        """Drop a backfill's slot, or the pipeline's own and any that its backfills left behind."""
+        if self._runtime.backfill:
+            self._drop_backfill_slot(connection, self.slot)
+            return
+        for (name,) in connection.execute(_SLOTS_FROM, [self._backfill_prefix]).fetchall():
+            self._drop_backfill_slot(connection, name)
         if not self.options.slot:
             self.once_slot_is_free(lambda: connection.execute(_DROP_SLOT, [self.slot]))
+
+    def _drop_backfill_slot(self, connection: Connection, name: str) -> None:
+        """The backfill is over, so a reader that still holds its slot is disconnected."""
+
+        def drop() -> None:
+            connection.execute(_END_READER, [name])
+            # A slot that was still being created goes with its connection.
+            with contextlib.suppress(psycopg.errors.UndefinedObject):
+                connection.execute(_DROP_SLOT, [name])
+
+        self.once_slot_is_free(drop)
 
     def slot_lsn(self, connection: Connection) -> int:
         """The LSN from which the slot can still send changes."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import secrets
+import time
 from collections import Counter
+from dataclasses import replace
 
 import psycopg
 import pytest
@@ -111,7 +113,8 @@ def plan_of(columns, query, options, before=""):
 
 
 class Pipeline:
-    def __init__(self, database, folder, columns="", query="SELECT * FROM t", **options):
+    def __init__(self, database, folder, columns="", query="SELECT * FROM t", old=None, **options):
+        """With an `old` pipeline, it is a backfill of that one until `switch`."""
         self._database, self._query = database, query
         plan = plan_of(columns, query, {"url": database.url, "table": "t", **options})
         (self._node,) = (node for node in plan.nodes if node.HasField("source"))
@@ -120,7 +123,28 @@ class Pipeline:
         self.engine = Edited(plan, folder, parallelism=2)
         self.source = self.reader = None
         self.records_read = 0
-        (self.saved,) = self.new_source().splits(None)
+        if old:
+            self._runtime = replace(old._runtime, backfill=secrets.token_hex(16))
+            self.saved = Split(old.saved.id, self.new_source().history_of(old.saved).start)
+        else:
+            (self.saved,) = self.new_source().splits(None)
+        self.restart()
+
+    def reach(self, end):
+        """Read up to the end, as a backfill does. It never has to rest on the way."""
+        self.reader.stop_at(end)
+        deadline = time.monotonic() + 20
+        while (polled := self.poll()) is not NoRows.ENDED:
+            assert not polled.caught_up
+            assert time.monotonic() < deadline
+        self.checkpoint(acknowledge=False)
+        return self.engine.rows
+
+    def switch(self, old):
+        old.close()
+        self.reach(old.saved)
+        self.new_source().forget()
+        self._runtime = old._runtime
         self.restart()
 
     def new_source(self):

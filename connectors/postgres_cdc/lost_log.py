@@ -5,6 +5,8 @@ The server does not object: it would skip every commit below the LSN that it is 
 
 import struct
 
+import psycopg
+
 from tailrace.connectors.postgres_cdc.pgoutput import EPOCH_US
 from tailrace.connectors.postgres_cdc.position import Commit, Place, Position, lsn_text
 from tailrace.connectors.postgres_cdc.replication import Replication
@@ -47,9 +49,12 @@ def has_other_commits(
         "end": lsn_text(end_lsn),
         "end_lsn": end_lsn,
     }
-    row = subscription.once_slot_is_free(
-        lambda: connection.execute(_LAST_COMMIT_BEFORE, arguments).fetchone()
-    )
+    try:
+        row = subscription.once_slot_is_free(
+            lambda: connection.execute(_LAST_COMMIT_BEFORE, arguments).fetchone()
+        )
+    except psycopg.errors.UndefinedObject:
+        return True  # A backfill made the publication, and the slot's log begins before that.
     if row is None:
         return last.lsn >= slot_lsn
     lsn, time_us = struct.unpack(">qq", row[0])
