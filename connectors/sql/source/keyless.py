@@ -16,13 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import (
-    START_OVER,
+    REBUILD,
     Chunk,
     Folder,
+    History,
     Indices,
     NoRows,
     Reader,
-    Runtime,
+    Split,
     TailraceError,
 )
 from tailrace.connectors.formats.arrays import concat_text
@@ -59,6 +60,25 @@ class CopyPosition:
                 folder.delete(name)
 
 
+def history_of_copy(split: Split, database: Database, name: TableName) -> History:
+    """A new copy. The pipeline's own is deleted once it has been read, and may lack columns.
+
+    Rows that took the place of others count as changed rows, since no key tells them apart.
+    """
+    start, read = CopyPosition().to_bytes(), CopyPosition.of(split.position).row
+    if split.finished:
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM {name.sql} LIMIT {read + 1}) t"
+        [(count,)] = database.run(f"read the table {name}", lambda: database.select(sql))
+        if int(count) <= read:
+            return History(start)
+    return History(
+        start,
+        f"{name} has no key, so the {read:,} rows that were read from it cannot be told from its "
+        "others. All its rows are read as they are now, and append-only sinks will not get those "
+        "that the pipeline had not read.",
+    )
+
+
 class CopyReader(Reader):
     """Copies a query's whole result to checkpoint storage, and then reads that copy."""
 
@@ -69,20 +89,30 @@ class CopyReader(Reader):
         position: bytes,
         schema: pa.Schema,
         parsing: ParseOptions,
-        runtime: Runtime,
+        folder: Folder,
+        attempt: int,
     ) -> None:
         self._database, self._name, self._schema = database, name, schema
-        self._parsing, self._runtime = parsing, runtime
+        self._parsing, self._folder, self._attempt = parsing, folder, attempt
+        self._is_held = False
         self._at = CopyPosition.of(position)
         self._copying = self._copy()
         self._page: pa.RecordBatch | None = None
-        if self._at.copy and (added := set(schema.names) - set(self._at.columns)):
+        has_rows = self._at.page < self._at.page_count
+        if has_rows and (added := set(schema.names) - set(self._at.columns)):
             raise TailraceError(
                 f"The table {name} has no key, and is being read from a copy that lacks the "
-                f'column "{min(added)}". Finish with the earlier query, or {START_OVER}.'
+                f'column "{min(added)}". Finish with the earlier query, or make the edit with '
+                "--backfill."
             )
 
+    def stop_at(self, end: Split) -> None:
+        """Read nothing while the pipeline has read nothing, and after that every row."""
+        self._is_held = not (end.finished or CopyPosition.of(end.position).row)
+
     def poll(self, max_records: int) -> Chunk | NoRows:
+        if self._is_held:
+            return NoRows.ENDED
         if self._at.copy is None and next(self._copying, False):
             # No rows yet, but checkpoints and stops must not wait for the copy.
             return empty_chunk(self._schema)
@@ -110,11 +140,7 @@ class CopyReader(Reader):
 
     def _copy(self) -> Generator[bool, None, None]:
         """Copy the query's result to checkpoint storage, and yield after each page."""
-        database, folder, attempt = (
-            self._database,
-            self._runtime.folder,
-            self._runtime.scope.attempt,
-        )
+        database, folder, attempt = self._database, self._folder, self._attempt
         for name in folder.names():
             if int(name.partition("-")[0]) < attempt:
                 folder.delete(name)
@@ -134,13 +160,13 @@ class CopyReader(Reader):
         self._at = CopyPosition(copy, self._schema.names, count)
 
     def _read_page(self, name: str) -> pa.RecordBatch:
-        folder = self._runtime.folder
+        folder = self._folder
         content = folder.read(name)
         if not content or zlib.crc32(memoryview(content)[4:]).to_bytes(4) != content[:4]:
             raise TailraceError(
                 f"The table {self._name} has no key and is being read from a copy, of which "
                 f"{folder.url_of(name)} is gone or damaged. Put it back, go on from the "
-                f"latest checkpoint if this is a rewind, or {START_OVER}."
+                f"latest checkpoint if this is a rewind, or {REBUILD}."
             )
         return pa.ipc.open_stream(pa.py_buffer(content)[4:]).read_next_batch()
 

@@ -1,7 +1,7 @@
 """Reads a table that has a key by ranges of that key, each page in a short transaction."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.connectors import Chunk, NoRows, Reader
+from tailrace.connectors.formats.arrays import Mask
 from tailrace.connectors.formats.row_keys import Hashes
 from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.sql.catalog import Relation, bind
@@ -26,6 +27,23 @@ from tailrace.connectors.sql.source.seen_keys import Piece, SeenKeys, fingerprin
 _SPLITS_OF_A_SIZE = 64
 _MOST_SCANNED_KEYS = 32_768
 
+KeyFilter = Callable[[Hashes], Mask]
+"""Says by their fingerprints which keys' rows are to be read."""
+
+
+def to_json(members: dict[str, Any]) -> bytes:
+    """A position's JSON, in which a key may hold bytes."""
+    return json.dumps(members, default=lambda blob: {"hex": blob.hex()}).encode()
+
+
+def from_json(position: bytes) -> Any:
+    """The members that `to_json` was given."""
+
+    def with_blobs(members: dict[str, Any]) -> object:
+        return bytes.fromhex(members["hex"]) if "hex" in members else members
+
+    return json.loads(position, object_hook=with_blobs)
+
 
 @dataclass(frozen=True)
 class KeyRange:
@@ -42,17 +60,27 @@ class KeyRange:
     reads: Literal["all", "unseen", "keys"] = "all"
     """Which rows to read. 'keys' only marks the present rows as seen, if `seen` was not kept."""
     scan: int = 0
-    """Counts the passes over the table. The ranges of each replace those of the one before."""
+    """Counts the scans of the table. The ranges of each replace those of the one before."""
+    begins_after: Row | None = None
+    """The key before the whole range: empty for the first range, and None if it is not known."""
+    then_until: Row | None = None
+    """The last of some higher keys, which the range takes in once its rescan is over."""
+
+    @property
+    def read_until(self) -> Row | None:
+        """The highest key that this scan or an earlier one has passed."""
+        return self.after if self.reads == "all" else self.until
+
+    @property
+    def seen_count(self) -> int:
+        return sum(piece["count"] for piece in self.seen or ())
 
     def to_position(self) -> bytes:
-        return json.dumps(asdict(self), default=lambda blob: {"hex": blob.hex()}).encode()
+        return to_json(asdict(self))
 
     @classmethod
     def of(cls, position: bytes) -> Self:
-        def with_blobs(members: dict[str, Any]) -> object:
-            return bytes.fromhex(members["hex"]) if "hex" in members else members
-
-        return cls(**json.loads(position, object_hook=with_blobs))
+        return cls(**from_json(position))
 
 
 class KeyedTable:
@@ -74,32 +102,39 @@ class KeyedTable:
     def selected_key(self) -> list[str]:
         return [self.database.selected(column, pa.string()) for column in self._columns]
 
-    def again(self, done: Sequence[KeyRange], split_rows: int) -> Iterator[KeyRange]:
-        """Ranges that rescan finished ones for new rows. Small neighbours are joined."""
-        joined: KeyRange | None = None
-        for each in done:
-            is_known = each.seen is not None and each.key_types == self.key_types
-            seen = list(each.seen or []) if is_known else []
-            if joined and is_known and joined.reads == "unseen":
-                both = [*(joined.seen or []), *seen]
-                if sum(piece["count"] for piece in both) <= split_rows:
-                    joined = replace(joined, until=each.until, seen=both)
-                    continue
-            if joined:
-                yield joined
-            after = joined.until if joined else None
-            reads: Literal["unseen", "keys"] = "unseen" if is_known else "keys"
-            joined = KeyRange(
-                self._key, after, each.until, seen, self.key_types, reads, each.scan + 1
-            )
-        if joined:
-            yield joined
+    def knows_keys_of(self, part: KeyRange) -> bool:
+        """Whether `seen` has every key that was read from the range, as this table spells it."""
+        is_complete = part.reads != "keys" or part.after == part.until
+        return part.seen is not None and part.key_types == self.key_types and is_complete
+
+    def again(self, done: Sequence[KeyRange], split_rows: int) -> list[KeyRange]:
+        """Ranges that rescan finished ones for new rows, and then those of any higher keys.
+
+        A range keeps its place and its start, so that a backfill can follow it from scan to scan.
+        The last one takes in higher keys while it is small, so that ranges do not pile up.
+        """
+        highest = done[-1].until
+        if not any(map(self.knows_keys_of, done)):  # There may be one for each earlier run.
+            done = self._cut(KeyRange(self._key, None, highest), split_rows)
+        found = [
+            KeyRange(self._key, after, each.until, each.seen, reads="unseen")
+            if self.knows_keys_of(each)
+            else KeyRange(self._key, after, each.until, reads="keys")
+            for after, each in zip([None, *(each.until for each in done)], done, strict=False)
+        ]
+        higher = self.ranges(highest, split_rows)
+        if higher and found[-1].reads == "unseen" and found[-1].seen_count < split_rows:
+            found[-1] = replace(found[-1], then_until=higher.pop(0).until)
+        return found + higher
 
     def ranges(self, after: Row | None, split_rows: int) -> list[KeyRange]:
         """Cut the keys after `after` into ranges, which end at the table's highest key."""
         highest = self._key_at(KeyRange(self._key, after, None), 0, "DESC")
-        rest, found = KeyRange(self._key, after, highest), list[KeyRange]()
-        while highest and (not found or found[-1].until != highest):
+        return self._cut(KeyRange(self._key, after, highest), split_rows) if highest else []
+
+    def _cut(self, rest: KeyRange, split_rows: int) -> list[KeyRange]:
+        found: list[KeyRange] = []
+        while not found or found[-1].until != rest.until:
             found.append(self.start_of(rest, split_rows << len(found) // _SPLITS_OF_A_SIZE))
             rest = replace(rest, after=found[-1].until)
         return found
@@ -139,9 +174,12 @@ class RangeReader(Reader):
         parsing: ParseOptions,
         page_size: PageSize,
         seen: SeenKeys | None,
+        is_new: KeyFilter | None,
     ) -> None:
+        """`seen` gets the keys that are read. `is_new` chooses the rows of a rescan."""
+        self._is_new = is_new
         self._seen, self._scanned_keys = seen, _MOST_SCANNED_KEYS
-        self._table, self._rest, self._schema = table, rest, schema
+        self._table, self.rest, self._schema = table, rest, schema
         self._parsing, self._page_size = parsing, page_size
         # The key is read too, to say which row is bad.
         wanted = bind(schema, table.relation)
@@ -158,27 +196,30 @@ class RangeReader(Reader):
 
     def poll(self, max_records: int) -> Chunk | NoRows:
         table, name, seen = self._table, str(self._table.relation.name), self._seen
-        if self._rest.after == self._rest.until:
-            return NoRows.ENDED
-        if self._rest.reads != "all" and not self._skip_seen():
+        if (rest := self.rest).after == rest.until:
+            if not rest.then_until:
+                return NoRows.ENDED
+            self.rest = replace(rest, until=rest.then_until, then_until=None, reads="all")
+        if self.rest.reads != "all" and not self._skip_seen():
             return empty_chunk(self._schema)
 
         def read_page() -> tuple[KeyRange, list[Row]]:
-            page = table.start_of(self._rest, min(max_records, self._page_size.rows))
+            page = table.start_of(self.rest, min(max_records, self._page_size.rows))
             return page, table.rows_in(page, self._selected)
 
         page, rows = table.database.run(f"read the table {name}", read_page)
-        self._rest = replace(self._rest, after=page.until)
+        self.rest = replace(self.rest, after=page.until)
         if not rows:
-            return NoRows.ENDED
+            return self.poll(max_records)
         stored = as_stored(rows, [*self._names, *self._extra_names])
         self._page_size.note(stored)
-        if seen:
+        if self._is_new:
             found = fingerprints(stored.select(self._key_places))
-            if self._rest.reads == "unseen":
-                is_new = seen.lacks(found)
+            if self.rest.reads == "unseen":
+                is_new = self._is_new(found)
                 stored, found = stored.filter(is_new), found[is_new]
-            seen.add(found)
+            if seen:
+                seen.add(found)
         if not len(stored):
             return empty_chunk(self._schema)
         stored, keys = stored.select(range(len(self._names))), stored.select(self._key)
@@ -187,28 +228,28 @@ class RangeReader(Reader):
         )
 
     def position(self) -> bytes:
-        return replace(self._rest, seen=self._seen.save() if self._seen else None).to_position()
+        return replace(self.rest, seen=self._seen.save() if self._seen else None).to_position()
 
     def _skip_seen(self) -> bool:
         """Go past some rows by their keys alone, and say whether a new one comes next."""
-        table, rest, seen = self._table, self._rest, self._seen
-        if seen is None:  # The pipeline no longer asks for such rows.
-            self._rest = replace(rest, after=rest.until)
+        table, rest, seen, find_new = self._table, self.rest, self._seen, self._is_new
+        if find_new is None:  # The pipeline no longer asks for such rows.
+            self.rest = replace(rest, after=rest.until)
             return False
 
         def scan() -> tuple[Row | None, Hashes, bool]:
             page = table.start_of(rest, self._scanned_keys)
             rows = table.rows_in(page, table.selected_key)
             found = fingerprints(as_stored(rows, rest.key)) if rows else np.empty(0, np.uint64)
-            if rest.reads == "keys" or not (is_new := seen.lacks(found)).any():
+            if rest.reads == "keys" or not (is_new := find_new(found)).any():
                 return page.until, found, False
             skipped = int(is_new.argmax())
             return table.start_of(rest, skipped).until if skipped else rest.after, found, True
 
         after, found, has_new = table.database.run(f"read the table {table.relation.name}", scan)
-        if rest.reads == "keys":
+        if seen and rest.reads == "keys":
             seen.add(found)
-        self._rest = replace(rest, after=after)
+        self.rest = replace(rest, after=after)
         # Where new rows are many, looking far ahead would only read their keys again and again.
         self._scanned_keys = 256 if has_new else min(4 * self._scanned_keys, _MOST_SCANNED_KEYS)
         return has_new

@@ -80,8 +80,6 @@ class SeenKeys:
     def save(self) -> list[Piece]:
         """Store the added keys, and return the pieces. Small ones are merged, to keep them few."""
         parts, kept = list(self._added), list(self._pieces)
-        if not parts and len(kept) > 1 and kept[-2]["count"] <= 2 * kept[-1]["count"]:
-            parts.append(self._read(kept.pop()))  # Ranges were joined.
         if parts:
             while kept and kept[-1]["count"] <= 2 * sum(map(len, parts)):
                 parts.append(self._read(kept.pop()))

@@ -1,6 +1,12 @@
 import pytest
 
-from tailrace.connectors.testing import SINK_CHECKS, SOURCE_CHECKS, SinkRig, SourceRig
+from tailrace.connectors.testing import (
+    SINK_CHECKS,
+    SOURCE_CHECKS,
+    SinkRig,
+    SourceRig,
+    source_checks,
+)
 
 pytestmark = pytest.mark.xdist_group("sql")
 
@@ -27,7 +33,15 @@ def test_a_source_with_a_key(db, check):
     check(SourceRig("sql", options, db.folder, publish=publish))
 
 
-@pytest.mark.parametrize("check", SOURCE_CHECKS)
+# These begin a backfill halfway through the table, which is a gap if it has no key.
+HALFWAY = (
+    source_checks.replays_its_history_to_a_moving_end,
+    source_checks.is_not_disturbed_by_a_cancelled_backfill,
+    source_checks.replays_columns_that_were_not_read,
+)
+
+
+@pytest.mark.parametrize("check", [each for each in SOURCE_CHECKS if each not in HALFWAY])
 def test_a_source_with_no_key(db, check):
     db.run("CREATE TABLE t (id BIGINT, text TEXT); CREATE VIEW v AS SELECT * FROM t")
     db.insert("t", [(number % 7, None if number % 2 else "same") for number in range(70)])

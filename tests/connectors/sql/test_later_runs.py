@@ -65,7 +65,7 @@ def test_ranges_do_not_pile_up(lite):
     for number in range(30):
         lite.insert("t", [(number,)])
         assert runs.next() == [number]
-    assert len(runs.known) == 2
+    assert len(runs.known) == 1
     assert len(json.loads(runs.known[0].position)["seen"]) <= 5
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 import uuid
+from dataclasses import replace
 
 import psycopg
 import pyarrow as pa
@@ -58,11 +59,13 @@ class Client:
     def table_options(self, table, more=""):
         return f"connector = 'sql', url = '{self.url}', table = '{table}'{more}"
 
-    def source(self, schema=None, attempt=1, **options):
+    def source(self, schema=None, attempt=1, backfill=None, **options):
         """With no schema, it has the columns that it infers."""
         if schema is None:
             schema = self.source(pa.schema([]), **options).infer_schema()
-        return self._built(SqlSource, Table("t", schema, str(self.folder)), attempt, options)
+        source = self._built(SqlSource, Table("t", schema, str(self.folder)), attempt, options)
+        source.runtime = replace(source.runtime, backfill=backfill)
+        return source
 
     def sink(self, schema, key=(), attempt=1, lineage="b", **options):
         """Its `refused` lists each row that it has rejected, with the reason."""
