@@ -419,7 +419,7 @@ def _with_files(query: str, options: Options) -> Options:
     """Add the files that a script names. The server reads the rest of its `-- tailrace:` lines."""
     filename, udfs = options.get("filename") or "<query>", options.get("udfs")
     script = ScriptFiles.read(query, filename, udfs=udfs, includes=options.get("includes"))
-    return {**options, "includes": script.includes, "udfs": script.udfs or udfs}
+    return {**options, "includes": script.includes or None, "udfs": script.udfs or udfs}
 
 
 def _as_json(options: Options) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from tailrace.controller.protocol.records import Intent
 from tailrace.controller.protocol.replicas import MAX_REPLICAS
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.dataflow.scripts.flags import Flags
-from tailrace.dataflow.scripts.outline import MAX_INCLUDES, include_name
+from tailrace.dataflow.scripts.outline import MAX_INCLUDES, Outline, include_name
 from tailrace.dataflow.units import parse_duration, parse_size
 
 MAX_BODY_BYTES = 2 << 20
@@ -236,6 +236,12 @@ class Update(SettingsRequest, UpdateOptions, _WithOwnFlags):
     udfs: UdfFiles | None = None
     base_folder: BaseFolder | None = None
     filename: Text = Field("<query>", max_length=4096)
+
+    @model_validator(mode="after")
+    def _drop_includes(self) -> Self:
+        if self.query and self.includes is None and not Outline.of(self.query).includes:
+            self.includes = {}
+        return self
 
 
 class ApplyRequest(SettingsRequest, UpdateOptions, ScriptRequest):

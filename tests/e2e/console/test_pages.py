@@ -279,8 +279,9 @@ def test_a_replica_set_leads_to_its_replicas(page, server):
 def test_an_edit_keeps_its_draft_the_udfs_and_a_rescale_made_meanwhile(page, server):
     udf = "import tailrace\n@tailrace.udf\ndef twice(n: int) -> int: return 2 * n\n"
     variables = {"step": "1 +\n2"}
-    sql = TICKS.replace("counter % 3", "twice(counter % length('${step}'))")
-    server.submit(sql, parallelism=1, udfs={"udfs.py": udf}, variables=variables)
+    includes = {"macros.sql": "CREATE MACRO key_of(n) AS twice(n % length('${step}'))"}
+    sql = "INCLUDE 'macros.sql';" + TICKS.replace("counter % 3", "key_of(counter)")
+    server.submit(sql, parallelism=1, udfs={"udfs.py": udf}, variables=variables, includes=includes)
     page.goto(f"{server.url}/#/pipelines/job/edit")
     press(page, "Preview")
     expect(card(page, "Preview").get_by_role("cell", name="4", exact=True).first).to_be_visible()
@@ -297,5 +298,5 @@ def test_an_edit_keeps_its_draft_the_udfs_and_a_rescale_made_meanwhile(page, ser
     press(page, "Start")
     expect_status(page, "Running")
     expected = {"query": f"{sql}-- edited", "max_restarts": 7, "parallelism": 2}
-    expected |= {"udfs": ["udfs.py"], "variables": variables}
+    expected |= {"udfs": ["udfs.py"], "variables": variables, "includes": includes}
     assert server.client.status("job").items() >= expected.items()
