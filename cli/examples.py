@@ -47,9 +47,14 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "update": {
         "See what state new SQL would keep": "tailrace update hourly hourly.sql --dry-run",
         "Run the new SQL": "tailrace update hourly hourly.sql",
+        "Add an aggregate, with its history": "tailrace update hourly hourly.sql --backfill",
         "Change a setting only": "tailrace update hourly --checkpoint-interval 1m",
     },
     "rollback": {"Go back to the SQL of version 3": "tailrace rollback hourly 3"},
+    "rebuild": {
+        "Compute the results again, after mending some input": "tailrace rebuild hourly",
+        "Give up a backfill": "tailrace rebuild hourly --cancel",
+    },
     "apply": {
         "Show the plan for a folder": "tailrace apply pipelines --dry-run --prune",
         "Make the server run what the folder says": "tailrace apply pipelines --prune",

@@ -11,13 +11,13 @@ import typer
 
 from tailrace.cli.arguments.options import DEFAULT_TIMEOUT, seconds_in
 from tailrace.cli.arguments.script import DEFAULT_STATE_DIR
-from tailrace.cli.printing import printable, shown
+from tailrace.cli.printing import heading, printable, shown
 from tailrace.dataflow.errors import RetryableError, TailraceError
 
 if TYPE_CHECKING:
     from tailrace.client.api import Client
     from tailrace.controller.offline import History
-    from tailrace.results import Status
+    from tailrace.results import Backfill, Status
 
 
 FolderOption = Annotated[
@@ -76,11 +76,24 @@ def waiting_client(url: str | None, timeout: str = DEFAULT_TIMEOUT) -> "Client":
         nonlocal quiet_until, told
         awaited = status["waiting_for"] and f", waiting for {status['waiting_for']}"
         news = f"{status['status']}{awaited or ''}. {status['error'] or ''}".strip()
+        if backfill := status["backfill"]:
+            news = describe_backfill(backfill)
         if news != told and time.monotonic() > quiet_until:
             print(printable(news), file=sys.stderr)
             quiet_until, told = time.monotonic() + _QUIET_SECONDS, news
 
     return Client(url, timeout=seconds_in("--timeout", timeout), on_poll=report)
+
+
+def describe_backfill(backfill: "Backfill") -> str:
+    """Say in one line how far a backfill has got."""
+    read, total = backfill["rows_read"], backfill["rows_to_read"]
+    share = f" ({read / total:.0%})" if total else ""
+    awaited = backfill["waiting_for"] and f", waiting for {backfill['waiting_for']}"
+    return (
+        f"Backfill to version {backfill['version']}: {heading(backfill['stage'])}, read {read:,} "
+        f"of {total:,} rows{share}{awaited or ''}. {backfill['error'] or ''}"
+    ).strip()
 
 
 def print_status(status: "Status") -> None:

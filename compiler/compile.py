@@ -72,6 +72,7 @@ def compile_sql(
             rejects_failed_rows=settings.on_error == "reject",
             udf_files=files,
             inferred=inferences.made,
+            is_lasting=True,
         )
         return add_missing_specs(plan)
     except SqlError as error:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Self
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
-from tailrace.controller.driver.driver import Driver, Echo
+from tailrace.controller.driver.driver import BACKFILL_OF, Driver, Echo
 from tailrace.controller.driver.effects import EffectExecutor
-from tailrace.controller.protocol.events import Event
+from tailrace.controller.protocol.events import Event, OfBackfill
 from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
@@ -64,5 +64,6 @@ class Controller:
             del self.drivers[driver.id]
 
     def _notify(self, pipeline: str, event: Event) -> None:
+        pipeline, _, backfill = pipeline.partition(BACKFILL_OF)
         if driver := self.drivers.get(pipeline):
-            driver.notify(event)
+            driver.notify(OfBackfill(backfill, event) if backfill else event)

@@ -39,28 +39,32 @@ class Snapshot(_message.Message):
     def __init__(self, sources: _Optional[_Iterable[_Union[SourceSnapshot, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[StateSnapshot, _Mapping]]] = ..., tickets: _Optional[_Iterable[_Union[Ticket, _Mapping]]] = ..., counts: _Optional[_Iterable[_Union[TableCounts, _Mapping]]] = ...) -> None: ...
 
 class SourceSnapshot(_message.Message):
-    __slots__ = ("state_name", "splits", "watermark_us", "page_file")
+    __slots__ = ("state_name", "splits", "watermark_us", "page_file", "has_ended")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FIELD_NUMBER: _ClassVar[int]
     WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
     PAGE_FILE_FIELD_NUMBER: _ClassVar[int]
+    HAS_ENDED_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     splits: _containers.RepeatedCompositeFieldContainer[SplitState]
     watermark_us: int
     page_file: str
-    def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ..., page_file: _Optional[str] = ...) -> None: ...
+    has_ended: bool
+    def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ..., page_file: _Optional[str] = ..., has_ended: bool = ...) -> None: ...
 
 class SplitState(_message.Message):
-    __slots__ = ("id", "position", "watermark_us", "finished")
+    __slots__ = ("id", "position", "watermark_us", "finished", "starts_over")
     ID_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
+    STARTS_OVER_FIELD_NUMBER: _ClassVar[int]
     id: str
     position: bytes
     watermark_us: int
     finished: bool
-    def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ...) -> None: ...
+    starts_over: bool
+    def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ..., starts_over: bool = ...) -> None: ...
 
 class StateSnapshot(_message.Message):
     __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us", "part", "rearrangement")
@@ -122,17 +126,19 @@ class Ticket(_message.Message):
     def __init__(self, sink: _Optional[str] = ..., checkpoint: _Optional[int] = ..., payload: _Optional[bytes] = ..., deferred: bool = ...) -> None: ...
 
 class TableCounts(_message.Message):
-    __slots__ = ("table", "read", "late", "bad_rejected", "bad_dropped", "written")
+    __slots__ = ("table", "read", "late", "bad_rejected", "bad_dropped", "written", "forgotten_splits")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     READ_FIELD_NUMBER: _ClassVar[int]
     LATE_FIELD_NUMBER: _ClassVar[int]
     BAD_REJECTED_FIELD_NUMBER: _ClassVar[int]
     BAD_DROPPED_FIELD_NUMBER: _ClassVar[int]
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    FORGOTTEN_SPLITS_FIELD_NUMBER: _ClassVar[int]
     table: str
     read: int
     late: int
     bad_rejected: int
     bad_dropped: int
     written: int
-    def __init__(self, table: _Optional[str] = ..., read: _Optional[int] = ..., late: _Optional[int] = ..., bad_rejected: _Optional[int] = ..., bad_dropped: _Optional[int] = ..., written: _Optional[int] = ...) -> None: ...
+    forgotten_splits: int
+    def __init__(self, table: _Optional[str] = ..., read: _Optional[int] = ..., late: _Optional[int] = ..., bad_rejected: _Optional[int] = ..., bad_dropped: _Optional[int] = ..., written: _Optional[int] = ..., forgotten_splits: _Optional[int] = ...) -> None: ...

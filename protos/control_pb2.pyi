@@ -91,7 +91,7 @@ class Leaving(_message.Message):
     def __init__(self) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("pipeline", "attempt", "recommit", "enumerate_splits", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "reserve", "pulse", "read_now", "drop_splits", "check_sinks")
+    __slots__ = ("pipeline", "attempt", "recommit", "enumerate_splits", "deploy", "begin", "add_splits", "table_progress", "barrier", "commit", "cancel", "reserve", "pulse", "read_now", "drop_splits", "read_up_to", "check_edit")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     RECOMMIT_FIELD_NUMBER: _ClassVar[int]
@@ -107,7 +107,8 @@ class Order(_message.Message):
     PULSE_FIELD_NUMBER: _ClassVar[int]
     READ_NOW_FIELD_NUMBER: _ClassVar[int]
     DROP_SPLITS_FIELD_NUMBER: _ClassVar[int]
-    CHECK_SINKS_FIELD_NUMBER: _ClassVar[int]
+    READ_UP_TO_FIELD_NUMBER: _ClassVar[int]
+    CHECK_EDIT_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     recommit: Recommit
@@ -123,11 +124,12 @@ class Order(_message.Message):
     pulse: Pulse
     read_now: ReadNow
     drop_splits: ObsoleteSplits
-    check_sinks: CheckSinks
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommit: _Optional[_Union[Recommit, _Mapping]] = ..., enumerate_splits: _Optional[_Union[EnumerateSplits, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., reserve: _Optional[_Union[Reservation, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., check_sinks: _Optional[_Union[CheckSinks, _Mapping]] = ...) -> None: ...
+    read_up_to: ReadUpTo
+    check_edit: CheckEdit
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommit: _Optional[_Union[Recommit, _Mapping]] = ..., enumerate_splits: _Optional[_Union[EnumerateSplits, _Mapping]] = ..., deploy: _Optional[_Union[Deploy, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., add_splits: _Optional[_Union[AddSplits, _Mapping]] = ..., table_progress: _Optional[_Union[TableProgress, _Mapping]] = ..., barrier: _Optional[_Union[Barrier, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., reserve: _Optional[_Union[Reservation, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., read_now: _Optional[_Union[ReadNow, _Mapping]] = ..., drop_splits: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., read_up_to: _Optional[_Union[ReadUpTo, _Mapping]] = ..., check_edit: _Optional[_Union[CheckEdit, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("pipeline", "attempt", "recommitted", "enumerated", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached", "sinks_checked")
+    __slots__ = ("pipeline", "attempt", "recommitted", "enumerated", "deployed", "splits_found", "progress", "saved", "save_failed", "committed", "statistics", "failure", "warning", "sink_full", "still_committing", "splits_obsolete", "limit_reached", "edit_checked")
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     RECOMMITTED_FIELD_NUMBER: _ClassVar[int]
@@ -145,7 +147,7 @@ class Report(_message.Message):
     STILL_COMMITTING_FIELD_NUMBER: _ClassVar[int]
     SPLITS_OBSOLETE_FIELD_NUMBER: _ClassVar[int]
     LIMIT_REACHED_FIELD_NUMBER: _ClassVar[int]
-    SINKS_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    EDIT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     pipeline: str
     attempt: int
     recommitted: Recommitted
@@ -163,11 +165,20 @@ class Report(_message.Message):
     still_committing: StillCommitting
     splits_obsolete: ObsoleteSplits
     limit_reached: str
-    sinks_checked: SinksChecked
-    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommitted: _Optional[_Union[Recommitted, _Mapping]] = ..., enumerated: _Optional[_Union[SplitsEnumerated, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ..., sinks_checked: _Optional[_Union[SinksChecked, _Mapping]] = ...) -> None: ...
+    edit_checked: EditChecked
+    def __init__(self, pipeline: _Optional[str] = ..., attempt: _Optional[int] = ..., recommitted: _Optional[_Union[Recommitted, _Mapping]] = ..., enumerated: _Optional[_Union[SplitsEnumerated, _Mapping]] = ..., deployed: _Optional[_Union[Deployed, _Mapping]] = ..., splits_found: _Optional[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]] = ..., progress: _Optional[_Union[WorkerProgress, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., save_failed: _Optional[_Union[SaveFailed, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., sink_full: _Optional[_Union[SinkFull, _Mapping]] = ..., still_committing: _Optional[_Union[StillCommitting, _Mapping]] = ..., splits_obsolete: _Optional[_Union[ObsoleteSplits, _Mapping]] = ..., limit_reached: _Optional[str] = ..., edit_checked: _Optional[_Union[EditChecked, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled")
+    __slots__ = ("plan", "owner", "lineage", "url", "name", "is_first_start", "is_scheduled", "backfill")
+    class Backfill(_message.Message):
+        __slots__ = ("id", "pipeline_url", "accepts_gaps")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        PIPELINE_URL_FIELD_NUMBER: _ClassVar[int]
+        ACCEPTS_GAPS_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        pipeline_url: str
+        accepts_gaps: bool
+        def __init__(self, id: _Optional[str] = ..., pipeline_url: _Optional[str] = ..., accepts_gaps: bool = ...) -> None: ...
     PLAN_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LINEAGE_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +186,7 @@ class Job(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_FIRST_START_FIELD_NUMBER: _ClassVar[int]
     IS_SCHEDULED_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
     plan: _plan_pb2.Plan
     owner: str
     lineage: str
@@ -182,7 +194,8 @@ class Job(_message.Message):
     name: str
     is_first_start: bool
     is_scheduled: bool
-    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ..., is_scheduled: bool = ...) -> None: ...
+    backfill: Job.Backfill
+    def __init__(self, plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., owner: _Optional[str] = ..., lineage: _Optional[str] = ..., url: _Optional[str] = ..., name: _Optional[str] = ..., is_first_start: bool = ..., is_scheduled: bool = ..., backfill: _Optional[_Union[Job.Backfill, _Mapping]] = ...) -> None: ...
 
 class Recommit(_message.Message):
     __slots__ = ("job", "tickets", "remove_earlier_output", "remove_earlier_rejects", "checkpoint", "current")
@@ -206,23 +219,29 @@ class Recommitted(_message.Message):
     checkpoint: int
     def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
 
-class CheckSinks(_message.Message):
-    __slots__ = ("number", "plan", "tables")
+class CheckEdit(_message.Message):
+    __slots__ = ("number", "plan", "tables", "backfill", "replayed")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     TABLES_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_FIELD_NUMBER: _ClassVar[int]
     number: int
     plan: _plan_pb2.Plan
     tables: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, number: _Optional[int] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
+    backfill: Job
+    replayed: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SourceSnapshot]
+    def __init__(self, number: _Optional[int] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., tables: _Optional[_Iterable[str]] = ..., backfill: _Optional[_Union[Job, _Mapping]] = ..., replayed: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ...) -> None: ...
 
-class SinksChecked(_message.Message):
-    __slots__ = ("number", "problems")
+class EditChecked(_message.Message):
+    __slots__ = ("number", "problems", "gaps")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
     number: int
     problems: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, number: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    gaps: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., gaps: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class EnumerateSplits(_message.Message):
     __slots__ = ("job", "known", "refuse_earlier_output", "dropped", "check_removal")
@@ -307,6 +326,18 @@ class AddSplits(_message.Message):
     splits: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SplitState]
     def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ...) -> None: ...
 
+class ReadUpTo(_message.Message):
+    __slots__ = ("state_name", "target", "ends", "watermark_us")
+    STATE_NAME_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    state_name: str
+    target: int
+    ends: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.SplitState]
+    watermark_us: int
+    def __init__(self, state_name: _Optional[str] = ..., target: _Optional[int] = ..., ends: _Optional[_Iterable[_Union[_checkpoint_pb2.SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ...) -> None: ...
+
 class ReadNow(_message.Message):
     __slots__ = ("number",)
     NUMBER_FIELD_NUMBER: _ClassVar[int]
@@ -320,7 +351,7 @@ class WorkerProgress(_message.Message):
     def __init__(self, sources: _Optional[_Iterable[_Union[SourceProgress, _Mapping]]] = ...) -> None: ...
 
 class SourceProgress(_message.Message):
-    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "read_now", "is_opening")
+    __slots__ = ("state_name", "subtask", "split_count", "lowest_unfinished_us", "lowest_active_us", "lowest_busy_us", "highest_us", "quiet", "has_caught_up", "read_now", "is_opening", "reached")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     SUBTASK_FIELD_NUMBER: _ClassVar[int]
     SPLIT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -332,6 +363,7 @@ class SourceProgress(_message.Message):
     HAS_CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     READ_NOW_FIELD_NUMBER: _ClassVar[int]
     IS_OPENING_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     subtask: int
     split_count: int
@@ -343,7 +375,8 @@ class SourceProgress(_message.Message):
     has_caught_up: bool
     read_now: int
     is_opening: bool
-    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ..., is_opening: bool = ...) -> None: ...
+    reached: int
+    def __init__(self, state_name: _Optional[str] = ..., subtask: _Optional[int] = ..., split_count: _Optional[int] = ..., lowest_unfinished_us: _Optional[int] = ..., lowest_active_us: _Optional[int] = ..., lowest_busy_us: _Optional[int] = ..., highest_us: _Optional[int] = ..., quiet: bool = ..., has_caught_up: bool = ..., read_now: _Optional[int] = ..., is_opening: bool = ..., reached: _Optional[int] = ...) -> None: ...
 
 class TableProgress(_message.Message):
     __slots__ = ("state_name", "watermark_us", "idle_floor_us", "slowest_busy_us", "busy_subtasks", "is_empty", "has_caught_up")

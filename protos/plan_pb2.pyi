@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded", "shortest_ttl_us")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded", "shortest_ttl_us", "backfill", "is_lasting")
     class InferredEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,13 @@ class Plan(_message.Message):
         key: str
         value: bytes
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class Backfill(_message.Message):
+        __slots__ = ("id", "udf_files")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        UDF_FILES_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
+        def __init__(self, id: _Optional[str] = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
     NODES_FIELD_NUMBER: _ClassVar[int]
     BASE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     BARE_SELECT_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +33,8 @@ class Plan(_message.Message):
     RETIRED_SINKS_FIELD_NUMBER: _ClassVar[int]
     SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
     SHORTEST_TTL_US_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
+    IS_LASTING_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
@@ -36,15 +45,18 @@ class Plan(_message.Message):
     retired_sinks: _containers.RepeatedCompositeFieldContainer[Sink]
     superseded: Plan
     shortest_ttl_us: int
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ...) -> None: ...
+    backfill: Plan.Backfill
+    is_lasting: bool
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ..., backfill: _Optional[_Union[Plan.Backfill, _Mapping]] = ..., is_lasting: bool = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("id", "inputs", "schema", "updating", "state", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit", "tally")
+    __slots__ = ("id", "inputs", "schema", "updating", "state", "is_backfilled", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit", "spool", "tally")
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     UPDATING_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    IS_BACKFILLED_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SINK_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
@@ -69,12 +81,14 @@ class Node(_message.Message):
     CORRECTION_FIELD_NUMBER: _ClassVar[int]
     LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SPOOL_FIELD_NUMBER: _ClassVar[int]
     TALLY_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     schema: bytes
     updating: bool
     state: State
+    is_backfilled: bool
     source: Source
     sink: Sink
     project: Project
@@ -99,8 +113,9 @@ class Node(_message.Message):
     correction: Correction
     last_seen: LastSeen
     limit: Limit
+    spool: Spool
     tally: KeylessMaterializer
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Memoize, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[CdcMaterializer, _Mapping]] = ..., ledger: _Optional[_Union[RetractionFilter, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., tally: _Optional[_Union[KeylessMaterializer, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., schema: _Optional[bytes] = ..., updating: bool = ..., state: _Optional[_Union[State, _Mapping]] = ..., is_backfilled: bool = ..., source: _Optional[_Union[Source, _Mapping]] = ..., sink: _Optional[_Union[Sink, _Mapping]] = ..., project: _Optional[_Union[Project, _Mapping]] = ..., reject_late: _Optional[_Union[RejectLate, _Mapping]] = ..., assign_windows: _Optional[_Union[AssignWindows, _Mapping]] = ..., pane_aggregate: _Optional[_Union[PaneAggregate, _Mapping]] = ..., window_aggregate: _Optional[_Union[WindowAggregate, _Mapping]] = ..., partial_aggregate: _Optional[_Union[PartialAggregate, _Mapping]] = ..., group_aggregate: _Optional[_Union[GroupAggregate, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., top_n: _Optional[_Union[TopN, _Mapping]] = ..., local_top_n: _Optional[_Union[TopN, _Mapping]] = ..., over: _Optional[_Union[Over, _Mapping]] = ..., unnest: _Optional[_Union[Unnest, _Mapping]] = ..., upsert: _Optional[_Union[Upsert, _Mapping]] = ..., remember: _Optional[_Union[Memoize, _Mapping]] = ..., final_table: _Optional[_Union[FinalTable, _Mapping]] = ..., python_call: _Optional[_Union[_udf_pb2.PythonCall, _Mapping]] = ..., session_aggregate: _Optional[_Union[SessionAggregate, _Mapping]] = ..., mirror: _Optional[_Union[CdcMaterializer, _Mapping]] = ..., ledger: _Optional[_Union[RetractionFilter, _Mapping]] = ..., correction: _Optional[_Union[Correction, _Mapping]] = ..., last_seen: _Optional[_Union[LastSeen, _Mapping]] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., spool: _Optional[_Union[Spool, _Mapping]] = ..., tally: _Optional[_Union[KeylessMaterializer, _Mapping]] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("name", "description", "lifetime", "fingerprint", "unfiltered_fingerprint", "inputs", "results", "earlier_fingerprints", "incomplete_columns", "group_by", "expiry", "spec")
@@ -273,7 +288,7 @@ class Input(_message.Message):
     def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ..., broadcasts_null_keys: bool = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
-    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options", "reconcile")
+    __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options", "reconcile", "wants_history")
     class OptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -289,6 +304,7 @@ class ConnectorTable(_message.Message):
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     SECRET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     RECONCILE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_HISTORY_FIELD_NUMBER: _ClassVar[int]
     name: str
     connector: str
     options: _containers.ScalarMap[str, str]
@@ -297,10 +313,11 @@ class ConnectorTable(_message.Message):
     changes: bool
     secret_options: _containers.RepeatedScalarFieldContainer[str]
     reconcile: bool
-    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ..., reconcile: bool = ...) -> None: ...
+    wants_history: bool
+    def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ..., reconcile: bool = ..., wants_history: bool = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once", "has_history", "is_replayed")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -357,6 +374,8 @@ class Source(_message.Message):
     NEW_COPY_FIELD_NUMBER: _ClassVar[int]
     NEEDS_WHOLE_ROWS_FIELD_NUMBER: _ClassVar[int]
     IS_READ_ONCE_FIELD_NUMBER: _ClassVar[int]
+    HAS_HISTORY_FIELD_NUMBER: _ClassVar[int]
+    IS_REPLAYED_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -372,7 +391,9 @@ class Source(_message.Message):
     new_copy: Source.NewCopy
     needs_whole_rows: bool
     is_read_once: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ...) -> None: ...
+    has_history: bool
+    is_replayed: bool
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ..., has_history: bool = ..., is_replayed: bool = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "fingerprint", "is_retired")
@@ -751,6 +772,18 @@ class Limit(_message.Message):
 class RetractionFilter(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class Spool(_message.Message):
+    __slots__ = ("sink", "fingerprint", "roots", "key")
+    SINK_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    ROOTS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    sink: str
+    fingerprint: str
+    roots: _containers.RepeatedScalarFieldContainer[str]
+    key: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sink: _Optional[str] = ..., fingerprint: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., key: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Correction(_message.Message):
     __slots__ = ("routes",)

@@ -35,6 +35,12 @@ DEFAULT_TIMEOUT = "2m"
 AllowStateLossOption = Annotated[
     bool, typer.Option("--allow-state-loss", help="Accept changed SQL even if it loses state.")
 ]
+BackfillOption = Annotated[
+    bool,
+    typer.Option(
+        "--backfill", help="Compute from the sources' history what changed SQL needs, then switch."
+    ),
+]
 KeepStateOption = Annotated[
     bool,
     typer.Option("--keep-state", help="Carry state across a changed filter on append-only input."),

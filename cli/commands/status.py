@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from tailrace.cli.arguments.options import JsonOption, UrlOption
-from tailrace.cli.printing import heading, print_json, print_list, print_table, printable, shown
-from tailrace.cli.target import FolderOption, NameArgument, server_or_folder, target_for
+from tailrace.cli.printing import printable, heading, print_json, print_list, print_table, printable, shown
+from tailrace.cli.target import describe_backfill, FolderOption, NameArgument, server_or_folder, target_for
 from tailrace.dataflow.errors import RetryableError
 
 _FOLLOW_SECONDS = 0.5
@@ -51,6 +51,8 @@ def status(
         if found[fact] is not None:
             label = f"{heading(fact).capitalize()}:".ljust(21)
             print(label + textwrap.indent(shown(fact, found[fact]), " " * 21).lstrip())
+    if found["backfill"]:
+        print(f"\n{printable(describe_backfill(found['backfill']))}")
     for title, rows, columns in (
         ("Replicas", found.get("replicas"), _REPLICA_COLUMNS),
         ("Tables", found["tables"], ("name", *_COUNTS, "dropped", "watermark")),

@@ -1,13 +1,14 @@
 """Commands that make a version of a pipeline."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
 from tailrace.cli.arguments.options import (
     DEFAULT_TIMEOUT,
     AllowStateLossOption,
+    BackfillOption,
     JsonOption,
     KeepStateOption,
     NameOption,
@@ -24,16 +25,21 @@ from tailrace.cli.arguments.script import (
 )
 from tailrace.cli.printing import heading, print_json, printable
 from tailrace.cli.target import NameArgument, print_status, waiting_client
+from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.process.machine import MAX_PARALLELISM
 from tailrace.dataflow.scripts.flags import variables_in
-from tailrace.results import Updated
+from tailrace.results import Effect, Updated
 
 DryRunOption = Annotated[
     bool,
     typer.Option(
         "--dry-run",
-        help="Only list the state kept, new and dropped. Exit 1 if it would be refused.",
+        help="Only say what the sinks would see, and which state is kept. Exit 1 if it would be refused.",
     ),
+]
+ExpectedVersionOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=0, help="Change nothing unless this is still the latest version."),
 ]
 ScheduleOption = Annotated[
     str | None,
@@ -87,6 +93,7 @@ MemoryOption = Annotated[
 ]
 
 
+_KINDS: tuple[Literal["kept", "new", "dropped"], ...] = ("kept", "new", "dropped")
 # The flags that `submit` and `update` pass on to the client as they are.
 _SETTINGS = (
     *("parallelism", "replicas", "checkpoint_interval", "keep_checkpoints", "max_restarts"),
@@ -147,8 +154,10 @@ def update(
     autoscale: AutoscaleOption = None,
     autoscale_window: AutoscaleWindowOption = None,
     dry_run: DryRunOption = False,
+    backfill: BackfillOption = False,
     allow_state_loss: AllowStateLossOption = False,
     keep_state: KeepStateOption = False,
+    expected_version: ExpectedVersionOption = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
     no_wait: NoWaitOption = False,
@@ -166,6 +175,8 @@ def update(
         dry_run=dry_run,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
+        backfill=backfill,
+        expected_version=expected_version,
         wait=not no_wait,
     )
     _print_effect(status, dry_run, allow_state_loss, as_json)
@@ -177,8 +188,10 @@ def rollback(
         int, typer.Argument(min=0, help="A version that `tailrace versions NAME` lists.")
     ],
     dry_run: DryRunOption = False,
+    backfill: BackfillOption = False,
     allow_state_loss: AllowStateLossOption = False,
     keep_state: KeepStateOption = False,
+    expected_version: ExpectedVersionOption = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
     no_wait: NoWaitOption = False,
@@ -191,34 +204,78 @@ def rollback(
         dry_run=dry_run,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
+        backfill=backfill,
+        expected_version=expected_version,
         wait=not no_wait,
     )
     _print_effect(status, dry_run, allow_state_loss, as_json)
 
 
-def effect_lines(effect: Any) -> Iterator[str]:
-    """Yield what a dry run says of an update."""
-    if effect["losses"]:
-        yield "It needs --allow-state-loss:"
-        yield from (f"  - {line}" for line in effect["losses"])
+def rebuild(
+    name: NameArgument,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Give up the backfill that is under way instead.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    allow_state_loss: AllowStateLossOption = False,
+    expected_version: ExpectedVersionOption = None,
+    as_json: JsonOption = False,
+    url: UrlOption = None,
+    no_wait: NoWaitOption = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Compute a pipeline's state again from its sources, while it runs on, and correct its sinks."""
+    client = waiting_client(url, timeout)
+    if cancel:
+        if dry_run or allow_state_loss or expected_version is not None:
+            raise UsageError("--cancel takes no flag that is about a new version.")
+        status = client.cancel_backfill(name)
+        if as_json:
+            return print_json(status)
+        print(f"Cancelled the backfill. Version {status['version']} stays.")
+        return print_status(status)
+    updated = client.rebuild(
+        name,
+        dry_run=dry_run,
+        allow_state_loss=allow_state_loss,
+        expected_version=expected_version,
+        wait=not no_wait,
+    )
+    return _print_effect(updated, dry_run, allow_state_loss, as_json)
+
+
+def effect_lines(effect: Effect) -> Iterator[str]:
+    """Yield what a dry run says of an edit, first what the readers of each sink would see."""
+    sinks = [line for kind in _KINDS for line in effect[kind] if line.startswith("table ")]
+    yield "Sinks:"
+    yield from (f"  - {line}" for line in (*effect["losses"], *sinks))
     changed = ", ".join(heading(name) for name in effect["changed"] if name != "plan")
     yield f"Changes: {changed or ('the plan' if effect['changed'] else 'none')}"
-    for kind in ("kept", "new", "dropped"):
-        yield f"{kind.capitalize()}:{'' if effect[kind] else ' nothing'}"
-        yield from (f"  - {line}" for line in effect[kind])
+    if effect["backfills"]:
+        yield f"Backfill: reads {', '.join(effect['backfills'])}"
+    for kind in _KINDS:
+        state = [f"  - {line}" for line in effect[kind] if line not in sinks]
+        yield f"{kind.capitalize()}:{'' if state else ' nothing'}"
+        yield from state
 
 
 def _print_effect(status: Updated, dry_run: bool, allow_state_loss: bool, as_json: bool) -> None:
-    effect: Any = status["effect"]
+    effect = status["effect"]
+    assert effect is not None
+    is_refused = dry_run and effect["losses"] and not allow_state_loss
     if as_json:
         print_json(effect if dry_run else status)
     elif dry_run:
         print(printable("\n".join(effect_lines(effect))))
+        if is_refused:
+            print(f"It would be refused. {effect['advice']}")
         print("This was a dry run. Nothing was changed.")
     else:
-        if effect["changed"] != ["replicas"]:  # Their number is no part of a version.
+        if backfill := status["backfill"]:
+            print(f"Began a backfill to version {backfill['version']}.")
+        elif effect["changed"] != ["replicas"]:  # Their number is no part of a version.
             news = "Made" if effect["changed"] else "Nothing differs from"
             print(f"{news} version {status['version']}.")
         print_status(status)
-    if dry_run and effect["losses"] and not allow_state_loss:
+    if is_refused:
         raise typer.Exit(1)  # As the command itself would.

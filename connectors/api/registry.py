@@ -201,9 +201,12 @@ def build_source(stored: ConnectorTable, base_folder: str) -> Source[Any]:
 
 def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link | None) -> Runtime:
     """Return what a table's source or sink is told about the attempt that runs it."""
-    scope, url = Scope(job.owner, job.lineage, attempt), paths.table_url(job.url, side, table)
+    url = paths.table_url(job.backfill.pipeline_url or job.url, side, table)
     traits = (not job.plan.bare_select, job.is_first_start, job.is_scheduled)
-    return Runtime(job.name, scope, url, *traits, controller)
+    is_replayed = any(n.source.is_replayed and n.source.table.name == table for n in job.plan.nodes)
+    backfill = job.backfill.id if is_replayed else None
+    scope = Scope(job.owner, job.lineage, attempt)
+    return Runtime(job.name, scope, url, *traits, controller, backfill)
 
 
 def source_of(

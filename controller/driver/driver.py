@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from tailrace.controller.driver.backfill_effects import BackfillExecutor
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.driver.housekeeping import Housekeeping
 from tailrace.controller.metrics.progress import Progress
@@ -15,10 +16,12 @@ from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.coordinator import Waiting
 from tailrace.controller.protocol.events import (
     AttemptBegun,
+    BackfillOutcome,
     Command,
     Event,
     Faulted,
     MarkedComplete,
+    OfBackfill,
     Reported,
     Tick,
 )
@@ -26,22 +29,32 @@ from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import (
     Claim,
     CleanUp,
+    ForBackfill,
     Instruction,
     Log,
     MarkComplete,
+    ReadLatest,
     Recording,
+    Release,
     Send,
+    Switch,
 )
 from tailrace.controller.protocol.pipeline import Pipeline, drop_attempt
+from tailrace.controller.protocol.records import Backfill
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.advice import for_server
+from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.control_pb2 import Job, Order, SinksChecked
+from tailrace.protos.control_pb2 import Job, Order, EditChecked
+
+_CLEAN_UP_SECONDS = 10.0
+BACKFILL_OF = "-backfill-"
+"""Joins the ids of a pipeline and its backfill, by which schedulers and workers know the latter."""
 
 Echo = Callable[["Driver", Log], None]
 """Shows a line of a pipeline's log, as it is written."""
@@ -58,6 +71,17 @@ class RunningAttempt:
     """Each source table's watermark, by its state name."""
     checkpoint: Manifest | None
     """The latest checkpoint, or None while one is being taken or committed."""
+
+
+@dataclass(frozen=True)
+class BackfillShell:
+    """What a driver keeps for one backfill, beside the protocol's state."""
+
+    key: str
+    """What schedulers and workers take for its pipeline id."""
+    executor: BackfillExecutor
+    progress: Progress
+    housekeeping: Housekeeping
 
 
 class Driver:
@@ -80,11 +104,13 @@ class Driver:
         self.is_being_deleted = False
         """Set by `delete_rows`. Its row may be gone, so it must not start again."""
         self.is_closed = False
-        self.sinks_checked = SinksChecked()
+        self.edit_checked = EditChecked()
         """The latest answer about an update's sinks."""
         self._lock = asyncio.Lock()
         self.job: Job | None = None
         """What its latest attempt was given to run."""
+        self.backfill: BackfillShell | None = None
+        """That of its latest backfill, which may be over."""
         self._is_served = stored.is_served
         self._executor = executor
         self._scheduler = scheduler
@@ -127,9 +153,9 @@ class Driver:
         self._events.append(command)
         self._catch_up()
 
-    def send(self, worker: str, order: Order) -> None:
-        """Give a worker an order about this pipeline."""
-        addressed = Order(pipeline=self.id)
+    def send(self, worker: str, order: Order, key: str | None = None) -> None:
+        """Give a worker an order about this pipeline, or about the backfill with this key."""
+        addressed = Order(pipeline=key or self.id)
         addressed.MergeFrom(order)
         self._service.send(worker, addressed)
 
@@ -152,6 +178,13 @@ class Driver:
             checkpoints.latest if isinstance(checkpoints.phase, Waiting) else None,
         )
 
+    def backfill_view(self) -> BackfillView | None:
+        """Describe the backfill that is under way, if one is."""
+        backfill, shell = self.state.backfill, self.backfill
+        is_current = backfill and shell and shell.executor.backfill.id == backfill.id
+        own = shell.progress if shell and is_current else None
+        return BackfillView.of(self.state, self.progress, own)
+
     def recheck(self) -> None:
         """Have every `until` test its condition again."""
         self._changed.set()
@@ -163,8 +196,14 @@ class Driver:
             await self._changed.wait()
 
     async def until_terminal(self) -> None:
-        """Wait for a terminal status, and for the attempt to store it."""
-        await self.until(lambda state: state.is_terminal and not state.saving.in_flight)
+        """Wait for a terminal status to be stored, and for any backfill to end or pause."""
+
+        def is_over(state: Pipeline) -> bool:
+            backfill = state.backfill
+            is_going = backfill and not (backfill.is_paused and backfill.outcome is None)
+            return state.is_terminal and state.is_idle and not (is_going and not state.backfilling.trouble)
+
+        await self.until(is_over)
 
     async def delete_rows(self, housekeeping_seconds: float) -> None:
         """Delete a stopped pipeline from the metadata database. Safe to repeat."""
@@ -178,6 +217,9 @@ class Driver:
             self.state, cancels = drop_attempt(self.state)
             for instruction in [*cancels, Claim()]:
                 self._carry_out(instruction)
+            if self.state.backfill and (job := self.state.backfilling.job):
+                for instruction in [*drop_attempt(job)[1], Claim()]:
+                    self._carry_out(ForBackfill(self.state.backfill, instruction))
             self.close()
 
     def close(self) -> None:
@@ -206,18 +248,22 @@ class Driver:
 
     def _step(self, event: Event) -> None:
         if self._is_served:
-            self._reword_advice(event)
+            self._reword_advice(event.event if isinstance(event, OfBackfill) else event)
         try:
             self.state, instructions = lifecycle.step(self.state, event)
         except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.
             self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
         self.progress.observe(event, self.state)
+        if isinstance(event, OfBackfill) and self.backfill and (job := self.state.backfilling.job):
+            self.backfill.progress.observe(event.event, job)
+            if isinstance(event.event, Reported) and event.event.report.HasField("warning"):
+                self.housekeeping.log(Log("warning", f"Backfill: {event.event.report.warning}"))
         if isinstance(event, AttemptBegun):
             self.job = event.job
         if isinstance(event, Reported) and event.report.HasField("warning"):
             self.housekeeping.log(Log("warning", event.report.warning))
-        if isinstance(event, Reported) and event.report.HasField("sinks_checked"):
-            self.sinks_checked = event.report.sinks_checked
+        if isinstance(event, Reported) and event.report.HasField("edit_checked"):
+            self.edit_checked = event.report.edit_checked
         for instruction in instructions:
             self._carry_out(instruction)
 
@@ -231,8 +277,49 @@ class Driver:
                 self.log(instruction)
             case CleanUp(keep):
                 self.housekeeping.clean_up(keep)
+            case ForBackfill(backfill, own):
+                self._carry_out_for(self._shell_of(backfill), own)
             case _:
+                assert isinstance(instruction, Recording)
                 spawn(self._record(instruction), self._tasks)
+
+    def _shell_of(self, backfill: Backfill) -> BackfillShell:
+        key = f"{self.id}{BACKFILL_OF}{backfill.id}"
+        if self.backfill is None or self.backfill.key != key:
+            executor = BackfillExecutor(self.store, self.storage, backfill)
+            cleaning = Housekeeping(self.name, self.store, executor.storage)
+            self.backfill = BackfillShell(key, executor, Progress(None), cleaning)
+            self._scheduler.adopt(key, self.name)
+        return self.backfill
+
+    def _carry_out_for(self, backfill: BackfillShell, instruction: Instruction) -> None:
+        match instruction:
+            case Send(worker, order):
+                self.send(worker, order, backfill.key)
+            case Claim():
+                self._scheduler.claim(backfill.key, instruction)
+            case CleanUp(keep):
+                backfill.housekeeping.clean_up(keep)
+            case _:
+                spawn(self._record_for(backfill, instruction), self._tasks)
+
+    async def _record_for(self, backfill: BackfillShell, instruction: Instruction) -> None:
+        executor = backfill.executor
+        outcome: Event
+        if isinstance(instruction, ReadLatest | Switch | Release):
+            if isinstance(instruction, Release):  # Or a clean-up would look for what has gone.
+                await backfill.housekeeping.finish(_CLEAN_UP_SECONDS)
+            outcome = await run_in_own_thread(executor.answer, instruction)
+        else:
+            assert isinstance(instruction, Recording)
+            outcome = await run_in_own_thread(executor.carry_out, instruction)
+        if isinstance(instruction, MarkComplete) and isinstance(outcome, MarkedComplete):
+            backfill.progress.completed(instruction.manifest, instruction.storage_url)
+        if isinstance(outcome, BackfillOutcome) and outcome.manifest:
+            self.progress.completed(outcome.manifest, self.state.settings.checkpoint_url)
+        if executor.is_superseded and self._is_served:
+            self.abandon()
+        self.notify(OfBackfill(executor.backfill.id, outcome))
 
     async def _record(self, recording: Recording) -> None:
         """Run an effect on its own thread, so that a hang cannot hold up a later attempt."""

@@ -97,7 +97,7 @@ def _of_sink(matching: Matching, sink: Node) -> CorrectionPlan:
 
 
 def _from_nothing(matching: Matching, correction: CorrectionPlan) -> CorrectionPlan:
-    routes = matching.new.routes(correction.node, correction.port)
+    routes = matching.unspooled_routes(correction.node, correction.port)
     node = correction.node
     if node.id in matching.emptied:
         kept = (each for each in routes if each.root.id in matching.origins)
@@ -149,9 +149,10 @@ def _differences(
 
     def signature(route: Route, root: Node, *, is_exact: bool, has_moved: bool = False) -> object:
         # Replaying is the surer way: which rows an expression rejects depends on the pruning.
+        name = root.source.state_name or root.id  # A backfill has a second node for a source.
         if means_the_same and not is_exact:
-            return root.id
-        return object() if has_moved or not is_in_place else (root.id, shape_of(route))
+            return name
+        return object() if has_moved or not is_in_place else (name, shape_of(route))
 
     def of_new(route: Route) -> object:
         if (origin := matching.origins.get(route.root.id)) is None:
@@ -166,7 +167,7 @@ def _differences(
         for each in matching.old.routes(earlier, port)
         if each.retracts
     ]
-    after = [(of_new(each), each) for each in matching.new.routes(node, port) if each.retracts]
+    after = [(of_new(r), r) for r in matching.unspooled_routes(node, port) if r.retracts]
     return _without(before, after), _without(after, before)
 
 

@@ -1,19 +1,35 @@
 """What changed SQL would do to the sinks and to a checkpoint's state, in the script's names."""
 
+import enum
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from tailrace.controller.edits.backfills import lost_versions, plan_backfill, why_no_history
 from tailrace.controller.edits.corrections import CorrectionPlan, plan_corrections
 from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
+from tailrace.controller.edits.switching import with_backfill
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.queries import fields_of, state_names
 from tailrace.dataflow.secrets.sealing import with_secrets_of
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.workflows.definition import lost_outputs
+
+
+class Rebuild(enum.Enum):
+    """How much of its state an edit may compute from the sources' history."""
+
+    NOTHING = enum.auto()
+    WHAT_IT_NEEDS = enum.auto()
+    EVERYTHING = enum.auto()
+
+    @classmethod
+    def of(cls, *, backfills: bool, rebuilds: bool = False) -> "Rebuild":
+        """What --backfill or a rebuild asks for."""
+        return cls.EVERYTHING if rebuilds else cls.WHAT_IT_NEEDS if backfills else cls.NOTHING
 
 
 @dataclass(frozen=True)
@@ -27,10 +43,26 @@ class Edit:
     dropped: list[str]
     losses: list[str]
     """What needs --allow-state-loss: for each, what the sinks would see, and then why."""
+    backfill: Plan | None = None
+    """The part of `plan` that a backfill is to compute first."""
+    could_backfill: bool = False
+    """Whether --backfill, which was not given, would avoid some of the losses."""
+
+    def lose_history(self, gaps: Iterable[str]) -> None:
+        """Add to the losses that the backfill will not get all of its sources' history."""
+        assert self.backfill is not None
+        fed = PlanGraph(self.plan).sinks_of
+        tables = _listed(sorted({name for node in self.backfill.nodes for name in fed[node.id]}))
+        self.losses.extend(f"{tables} would not reflect all that was read. {gap}" for gap in gaps)
 
 
 def assess(
-    before: Manifest | Plan, plan: Plan, *, keep_state: bool = False, current: Plan | None = None
+    before: Manifest | Plan,
+    plan: Plan,
+    *,
+    keep_state: bool = False,
+    current: Plan | None = None,
+    rebuild: Rebuild = Rebuild.NOTHING,
 ) -> Edit:
     """Describe the edit that leads from a checkpoint, or from a running plan, to `plan`.
 
@@ -40,17 +72,44 @@ def assess(
     plan = Plan.FromString(plan.SerializeToString())
     before = with_secrets_of(plan, before)
     earlier = before.plan if isinstance(before, Manifest) else before
-    inherit_fingerprints(plan, earlier)
-    inherit_fingerprints(plan, current or Plan())
+    if rebuild is not Rebuild.EVERYTHING:
+        inherit_fingerprints(plan, earlier)
+        inherit_fingerprints(plan, current or Plan())
     if isinstance(before, Manifest):
         matching = match_checkpoint(before, plan, keep_state=keep_state)
     else:
         matching = Matching(before, plan, set(state_names(before)), keep_state=keep_state)
-    edit = _Assessment(matching).edit()
+    if rebuild is Rebuild.NOTHING:
+        edit = _Assessment(matching).edit()
+        if edit.losses:
+            left = _with_backfill(matching, plan, Rebuild.WHAT_IT_NEEDS).losses
+            edit = replace(edit, could_backfill=len(left) < len(edit.losses))
+    else:
+        edit = _with_backfill(matching, plan, rebuild)
     for lost in lost_outputs(earlier, plan):
         edit.dropped.append(lost)
         edit.losses.append(f"{lost} would be deleted.")
     return edit
+
+
+def _with_backfill(matching: Matching, plan: Plan, rebuild: Rebuild) -> Edit:
+    """Describe the edit as it will be at the switch, when the backfill's state is there."""
+    backfill = plan_backfill(matching, plan, rebuilds=rebuild is Rebuild.EVERYTHING)
+    if backfill is None:
+        return _Assessment(matching, may_backfill=True).edit()
+    both, _ = with_backfill(matching.old.plan, backfill, "0")
+    started = {*matching.started, *(node.source.state_name for node in backfill.nodes)}
+    switching = Matching(both, plan, started, keep_state=matching.keep_state)
+    edit = replace(_Assessment(switching, may_backfill=True).edit(), backfill=backfill)
+    edit.lose_history(lost_versions(backfill))
+    return edit
+
+
+def advice_on(edit: Edit, others: str) -> str:
+    """Say how to go on after an edit is refused. `others` are the ways on beside --backfill."""
+    if edit.could_backfill:
+        return f"Add --backfill, which computes what is missing from the sources. Or {others}"
+    return others[0].upper() + others[1:]
 
 
 def refuse_losses(name: str, losses: list[str], advice: str) -> None:
@@ -65,7 +124,8 @@ def refuse_losses(name: str, losses: list[str], advice: str) -> None:
 class _Assessment:
     """Puts a matching and its corrections into words."""
 
-    def __init__(self, matching: Matching) -> None:
+    def __init__(self, matching: Matching, *, may_backfill: bool = False) -> None:
+        self._may_backfill = may_backfill
         self._matching, self._old, self._new = matching, matching.old, matching.new
         self._edit = Edit(matching.new.plan, [], [], [], [])
         self._corrections = list(plan_corrections(matching))
@@ -80,11 +140,17 @@ class _Assessment:
         origins = {origin.node.id for origin in self._matching.origins.values()}
         for node in (*self._new.sources, *self._new.stateful):
             self._describe_kept_or_new(node)
+        heirs = {node.state.fingerprint for node in self._old.stateful if node.is_backfilled}
+        read = {node.source.state_name for node in self._new.sources}
         for node in (*self._old.sources, *self._old.stateful):
-            if node.id not in origins:
+            is_rebuilt = node.HasField("state") and node.state.fingerprint in heirs
+            goes_on = node.id in origins or node.source.state_name in read or is_rebuilt
+            if not goes_on or (node.is_backfilled and node.id not in origins):
                 self._describe_dropped(node)
         for correction in self._corrections:
             self._describe_uncorrected(correction)
+        for sink in self._new.sinks:
+            self._describe_appended(sink)
         self._describe_sinks()
         self._edit.losses.extend(f"{effect}. {cause}" for effect, cause in self._losses.items())
         return self._edit
@@ -92,7 +158,11 @@ class _Assessment:
     def _describe_kept_or_new(self, node: Node) -> None:
         matching, edit, tables = self._matching, self._edit, self._new.sinks_of[node.id]
         what = _title(self._new, node)
-        if origin := matching.origins.get(node.id):
+        origin = matching.origins.get(node.id)
+        if origin and origin.node.is_backfilled and not origin.node.source.is_replayed:
+            rebuilt = f", computed from the history of {_sources(self._new, node)}"
+            edit.new.append(what + rebuilt * node.HasField("state"))
+        elif origin:
             edit.kept.append(what + ", carried across a changed filter" * origin.is_carried)
             edit.dropped.extend(_unused_parts(matching, origin))
             if gaps := _listed(column.name for column in matching.gaps(node, origin)):
@@ -108,13 +178,24 @@ class _Assessment:
         elif table := node.state.spec.copied_table:
             edit.new.append(f"{what}, filled by a new snapshot")
             effect = f"would lack the rows from {table} until a new snapshot of it has been read"
-            self._lose(tables, effect, f"The new SQL needs more of {table} than was stored.")
+            cause = f"The new SQL needs more of {table} than was stored."
+            self._lose(tables, effect, cause + self._why_no_backfill(node))
         elif matching.can_rebuild(node):
             edit.new.append(f"{what}, computed from the state that is kept")
         else:
             edit.new.append(f"{what}, which starts empty")
             if (sink := self._new.keyed_sinks.get(node.id)) is None or sink.id in matching.sinks:
-                self._lose(tables, partial(self._effect_of_empty, node), self._why_empty(node))
+                cause = self._why_empty(node) + self._why_no_backfill(node)
+                self._lose(tables, partial(self._effect_of_empty, node), cause)
+
+    def _why_no_backfill(self, node: Node) -> str:
+        if not self._may_backfill:
+            return ""
+        behind = self._new.sources_of[node.id]
+        sources = (each.source for each in self._new.sources if each.source.state_name in behind)
+        reasons = filter(None, (why_no_history(each, self._new.plan) for each in sources))
+        shared = "A table that it reads also feeds state that no backfill can compute."
+        return f" {' '.join(reasons) or shared}"
 
     def _effect_of_empty(self, node: Node, table: str) -> str:
         """What a sink would see because a node before it starts empty."""
@@ -167,6 +248,8 @@ class _Assessment:
             self._edit.dropped.append(f"{what}, which is no longer needed")
             return
         self._edit.dropped.append(what)
+        if self._may_backfill and not _read_again_as(matching, node):
+            return  # The sinks come to hold what the new SQL gives, which is what was asked for.
         if node.HasField("source"):
             origin, cause = node.source.table.name, _why_positions_go(matching, node)
         elif (written or tables) <= self._affected:  # Their loss has a cause that says more.
@@ -197,14 +280,46 @@ class _Assessment:
                 effect = "would lose the rows written so far, and get each back only if it changes"
             self._lose(tables, effect, f"The new SQL needs more of {sources} than was stored.")
 
+    def _describe_appended(self, sink: Node) -> None:
+        """Report where a sink's rows that are never retracted will not be the new SQL's."""
+        matching, tables = self._matching, {sink.sink.table.name}
+        unspooled = [each for each in matching.unspooled_routes(sink, 0) if not each.retracts]
+        missed = [each.root for each in unspooled if matching.has_rows(self._new, each.root)]
+        if (earlier := matching.sinks.get(sink.id)) is None:
+            if missed and (sink.sink.table.wants_history or (sink.updating and self._may_backfill)):
+                cause = "Those rows were not stored." + self._why_no_backfill(missed[0])
+                self._lose(tables, f"would lack the history of {_sources(self._new, sink)}", cause)
+            return
+        if not (self._may_backfill and matching.has_rows(self._old, earlier)):
+            return
+        appended = [each.root for each in self._old.routes(earlier, 0) if not each.retracts]
+        if appended and all(each.retracts for each in self._new.routes(sink, 0)):
+            cause = "They were written as final, so they cannot be retracted. Write elsewhere."
+            self._lose(tables, "would keep the earlier SQL's rows beside the new ones", cause)
+        elif missed and not appended:
+            cause = "Those rows were not stored." + self._why_no_backfill(missed[0])
+            self._lose(tables, f"would lack the history of {_sources(self._new, sink)}", cause)
+        elif (waited := _holds_rows_back(self._old, appended)) != (
+            _holds_rows_back(self._new, missed)
+        ) and missed:
+            effect = "would miss" if waited else "would get again"
+            cause = f"Only the {'earlier' if waited else 'new'} SQL makes rows wait for it."
+            self._lose(tables, f"{effect} the latest rows, which are ahead of the watermark", cause)
+
     def _describe_sinks(self) -> None:
         edit, corrected = self._edit, self._sinks_with(lambda each: each.retracted or each.sent)
+        corrected |= {spool.spool.sink for spool in self._matching.spools.values()}
         kept, new = [], []
         for node in self._new.sinks:
             name = node.sink.table.name
             if node.id not in self._matching.sinks:
                 whole = "the whole result so far, and then its changes"
                 rows = whole if node.updating and name in corrected else "rows from now on"
+                if node.id in self._matching.spools:
+                    rows = whole if node.updating else "its history, and then the rows that follow"
+                elif self._may_backfill and not (node.updating or node.sink.table.wants_history):
+                    is_read = self._matching.has_rows(self._new, node)
+                    rows += ". For the earlier ones, give it history = 'true'" * is_read
                 new.append(f"table {name}, which gets {rows}")
             elif name not in self._affected:
                 replaced = "where any rows that differ from the new SQL's are replaced"
@@ -229,16 +344,31 @@ class _Assessment:
 
 
 def _why_positions_go(matching: Matching, earlier: Node) -> str:
-    table = earlier.source.table
-    lost = f"The read positions of {table.name} would be lost"
-    for node in (each for each in matching.new.sources if each.id not in matching.origins):
-        other = node.source.table
-        if (other.connector, other.options) == (table.connector, table.options):
-            return (
-                f"{lost}, and its data read again as {other.name}. To keep them, leave the "
-                f"table's name and add CREATE VIEW {other.name} AS SELECT * FROM {table.name}"
-            )
+    name = earlier.source.table.name
+    lost = f"The read positions of {name} would be lost"
+    if other := _read_again_as(matching, earlier):
+        return (
+            f"{lost}, and its data read again as {other}. To keep them, leave the "
+            f"table's name and add CREATE VIEW {other} AS SELECT * FROM {name}"
+        )
     return f"{lost}: the new SQL does not read it, or reads other data under its name."
+
+
+def _read_again_as(matching: Matching, earlier: Node) -> str | None:
+    """The new name of a table that was only renamed."""
+    table, known = earlier.source.table, {n.source.state_name for n in matching.old.sources if not n.is_backfilled}
+    for source in (n.source for n in matching.new.sources if n.source.state_name not in known):
+        if (source.table.connector, source.table.options) == (table.connector, table.options):
+            return source.table.name
+    return None
+
+
+def _holds_rows_back(graph: PlanGraph, roots: Iterable[Node]) -> bool:
+    """Whether single rows of an endless table wait for the watermark on their way to these."""
+    before = graph.upstream(each.id for each in roots)
+    specs = [node.state.spec for node in graph.stateful if node.id in before]
+    is_endless = any(not node.source.bounded for node in graph.sources if node.id in before)
+    return is_endless and any(s.awaits_watermark and not s.HasField("groups") for s in specs)
 
 
 def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:

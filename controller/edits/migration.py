@@ -123,6 +123,8 @@ class _Builder:
         for route in correction.sent:
             places = range(len(fields_of(route.end)))
             grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
+        if spool := self._matching.spools.get(node.id):
+            grouped[roots[0], for_new[0].id].append(self._spooled(spool))
         for (head, target), routes in grouped.items():
             _, edge, shape = targets[target]
             emitter = Node(
@@ -199,6 +201,10 @@ class _Builder:
         retired.sink.is_retired = True
         self._retired.append(retired)
         return retired
+
+    def _spooled(self, spool: Node) -> Correction.Route:
+        self._states += (each for each in self._stored if each.state_name == spool.state.name)
+        return _stored_route(self._matching.old, Route(spool), range(len(fields_of(spool))))
 
     def _earlier(self, route: Correction.Route, prefix: str) -> Correction.Route:
         self._replayed.add(name := prefix + route.root.state.name)

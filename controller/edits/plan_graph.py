@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tailrace.dataflow.plan.queries import feeders_of, fields_of
@@ -61,10 +62,13 @@ class PlanGraph:
         self.sinks = [node for node in plan.nodes if node.HasField("sink")]
         self.passing = [node for node in plan.nodes if node.state.spec.passes_through]
         """The nodes that have state, but are steps of a route rather than its root."""
+        self.spools = [node for node in plan.nodes if node.HasField("spool")]
         self.stateful = [
-            node for node in plan.nodes if _is_root(node) and not node.HasField("ledger")
+            node
+            for node in plan.nodes
+            if _is_root(node) and node.WhichOneof("operator") not in ("ledger", "spool")
         ]
-        """The other nodes with state, but for the retraction filters that edits have added."""
+        """The other nodes with state, but for those that edits and backfills have added."""
         self.sources_of: dict[str, set[str]] = {}
         """By a node's id: the state names of the sources whose rows reach it."""
         self.sinks_of: dict[str, set[str]] = defaultdict(set)
@@ -93,6 +97,22 @@ class PlanGraph:
     def feeders(self, node: Node) -> list[Node]:
         return feeders_of(node, self._nodes)
 
+    def upstream(self, ids: Iterable[str]) -> set[str]:
+        """These nodes' ids, and those of all the nodes whose rows reach them."""
+        reached = set(ids)
+        for node in reversed(self.plan.nodes):
+            if node.id in reached:
+                reached.update(edge.node for edge in node.inputs)
+        return reached
+
+    def downstream(self, ids: Iterable[str]) -> set[str]:
+        """These nodes' ids, and those of all the nodes that their rows reach."""
+        reached = set(ids)
+        for node in self.plan.nodes:
+            if any(edge.node in reached for edge in node.inputs):
+                reached.add(node.id)
+        return reached
+
     def retraction_filter_before(self, node: Node, port: int) -> Node | None:
         feeder = self.feeders(node)[port]
         return feeder if feeder.HasField("ledger") else None
@@ -108,6 +128,11 @@ class PlanGraph:
 
     def _routes_into(self, node: Node, port: int) -> list[Route]:
         return [each for e in node.inputs if e.port == port for each in self._routes_from[e.node]]
+
+
+def root_name(route: Route) -> str:
+    """The name under which a route's root keeps its positions or its state."""
+    return route.root.source.state_name or route.root.state.name
 
 
 def _is_root(node: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types
+from tailrace.controller.edits.plan_graph import PlanGraph, Route, named_types, root_name
 from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, python_call_of
 from tailrace.protos.plan_pb2 import Node, Plan, State, StateSpec
 
@@ -59,6 +59,22 @@ class Matching:
                 self._alike[node.state.unfiltered_fingerprint].append(node)
         self._match_states()
         self._match_passing()
+        spools = {(n.spool.sink, n.spool.fingerprint, n.schema): n for n in self.old.spools}
+        self.spools = {
+            node.id: spools[key]
+            for node in self.new.sinks
+            if (key := (node.sink.table.name, node.sink.fingerprint, node.schema)) in spools
+        }
+        """By a new sink's id, the spool in which a backfill has stored rows for it."""
+
+    def unspooled_routes(self, node: Node, port: int) -> list[Route]:
+        """A new node's routes, but for those whose earlier rows are in its spool."""
+        spooled = self.spools[node.id].spool.roots if node.id in self.spools else ()
+        return [each for each in self.new.routes(node, port) if root_name(each) not in spooled]
+
+    def is_backfilled(self, node: Node) -> bool:
+        """Whether a new node takes its state from a backfill."""
+        return node.id in self.origins and self.origins[node.id].node.is_backfilled
 
     def has_rows(self, graph: PlanGraph, node: Node) -> bool:
         return bool(graph.sources_of[node.id] & self.started)
@@ -101,7 +117,8 @@ class Matching:
 
     def changed_function(self, node: Node) -> str | None:
         """The Python function whose results the node stores, if the UDF files have changed."""
-        is_changed = list(self.old.plan.udf_files) != list(self.new.plan.udf_files)
+        old = self.old.plan.backfill if self.is_backfilled(node) else self.old.plan
+        is_changed = list(old.udf_files) != list(self.new.plan.udf_files)
         return call.function if is_changed and (call := python_call_of(node)) else None
 
     def alike(self, node: Node) -> list[Node]:
@@ -159,8 +176,10 @@ class Matching:
         return [each for each in self.alike(node) if each.state.fingerprint == fingerprint]
 
     def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
-        """Put first the candidates that fed the node's sinks: a twin may have begun later."""
-        return sorted(candidates, key=lambda each: not self._shared_sinks(each, node))
+        """Put first a backfill's, then those that fed the node's sinks: a twin may be younger."""
+        return sorted(
+            candidates, key=lambda each: (not each.is_backfilled, not self._shared_sinks(each, node))
+        )
 
     def _shared_sinks(self, earlier: Node, node: Node) -> set[str]:
         """The tables that the node feeds, and that the earlier one fed under any name."""
@@ -272,6 +291,9 @@ class Matching:
 
     def _adopt_sink_key(self, node: Node) -> None:
         """Keep the rows by primary key with their sink, which then gets only what differs."""
+        if (named := self._named.get(node.state.name)) and named.is_backfilled:
+            self.origins[node.id] = Origin(named)
+            return
         sink = self.new.keyed_sinks[node.id]
         before = self.sinks.get(sink.id)
         if before is None or not before.updating or key_of(before) != key_of(sink):

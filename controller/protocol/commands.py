@@ -4,19 +4,39 @@ from dataclasses import replace
 
 from tailrace.controller.protocol import events, execution, runs
 from tailrace.controller.protocol.execution import Execution
+from tailrace.controller.protocol.instructions import Log
 from tailrace.controller.protocol.pipeline import (
+    Backfilling,
     Pipeline,
+    Stage,
     Step,
     drop_attempt,
     replace_attempt,
     terminate,
 )
-from tailrace.controller.protocol.records import Branch, Cause, Intent, Settings, Status
+from tailrace.controller.protocol.records import (
+    Branch,
+    Cause,
+    Intent,
+    Outcome,
+    Settings,
+    Status,
+)
 
 
 def refusal(state: Pipeline, command: events.Command) -> str | None:
     """Return why a command is refused, or None. One that is already fulfilled is not refused."""
     match command:
+        case events.BeginBackfill() | events.Start(branch=Branch()) if state.backfill:
+            return during_backfill(state)
+        case events.Reconfigure(new) if state.active_backfill and (
+            new.version != state.settings.version
+        ):
+            return during_backfill(state)
+        case events.CancelBackfill() if not state.active_backfill:
+            return "It has no backfill under way."
+        case events.CancelBackfill() if state.backfilling.stage is Stage.SWITCHING:
+            return "Its backfill is switching already. To undo that, use `rollback --backfill`."
         case events.Start(branch=None) if state.has_failed:
             return "Fix the cause, then restart it or change its settings."
         case events.Start(branch=Branch()) if not state.is_terminal:
@@ -30,11 +50,27 @@ def refusal(state: Pipeline, command: events.Command) -> str | None:
     return None
 
 
+def during_backfill(state: Pipeline) -> str:
+    """Say why a pipeline with a backfill takes no other change."""
+    if backfill := state.active_backfill:
+        return (
+            f"A backfill to version {backfill.settings.version} is under way. Wait for it, or give "
+            "it up with `tailrace rebuild --cancel`."
+        )
+    return "Its last backfill is still being cleaned up. Try again in a moment."
+
+
 def apply(state: Pipeline, command: events.Command) -> Step:
     """Apply a command to the state. A refused command changes nothing."""
     if refusal(state, command):
         return state, []
+    state = _with_backfill_told(state, command)
     match command:
+        case events.BeginBackfill(backfill):
+            news = Log("info", f"A backfill to version {backfill.settings.version} begins.")
+            return replace(state, backfill=backfill, backfilling=Backfilling()), [news]
+        case events.CancelBackfill():
+            return state, [Log("warning", "The backfill was cancelled.")]
         case events.Start(branch):
             return wake(state, branch), []
         case events.Stop(intent):
@@ -45,7 +81,7 @@ def apply(state: Pipeline, command: events.Command) -> Step:
                 return drop_attempt(replace(state, transient_status=Status.RESTARTING))
             return replace_attempt(replace(state, retry_at=0.0), Status.RESTARTING)
         case events.Reconfigure(settings):
-            return _reconfigure(state, settings)
+            return reconfigure(state, settings)
         case events.CheckpointNow() if isinstance(state.attempt, Execution):
             return replace(state, attempt=execution.hurry(state.attempt)), []
         case events.Trigger():
@@ -80,7 +116,25 @@ def _stop(state: Pipeline, intent: Intent) -> Step:
     return replace(state, intent=kept, rescale_to=None), []
 
 
-def _reconfigure(state: Pipeline, settings: Settings) -> Step:
+def _with_backfill_told(state: Pipeline, command: events.Command) -> Pipeline:
+    """A backfill stops, starts and rescales with its pipeline."""
+    if (backfill := state.active_backfill) is None:
+        return state
+    match command:
+        case events.CancelBackfill():
+            backfill = replace(backfill, outcome=Outcome.CANCELLED)
+        case events.Stop():
+            backfill = replace(backfill, is_paused=True)
+        case events.Start() | events.Restart() | events.Trigger():
+            backfill = replace(backfill, is_paused=False)
+        case events.Reconfigure(new):
+            resized = replace(backfill.settings, parallelism=new.parallelism)
+            backfill = replace(backfill, settings=resized)
+    return replace(state, backfill=backfill)
+
+
+def reconfigure(state: Pipeline, settings: Settings) -> Step:
+    """Adopt new settings, and end the attempt if they need another."""
     before = state.settings
     if (settings.schedule, settings.timezone) != (before.schedule, before.timezone):
         state = runs.reschedule(replace(state, settings=settings))

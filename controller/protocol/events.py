@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tailrace.controller.protocol.records import Branch, Intent, Record, Settings
+from tailrace.controller.protocol.records import Backfill, Branch, Intent, Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Deploy, Failure, Job, Report
 
@@ -59,7 +59,29 @@ class Suspend:
     """A command from a controller that is shutting down: halt at a checkpoint, keep the intent."""
 
 
-Command = Start | Stop | Restart | Reconfigure | CheckpointNow | Trigger | Suspend
+@dataclass(frozen=True)
+class BeginBackfill:
+    """A command to compute a new version beside the running one, and then switch to it."""
+
+    backfill: Backfill
+
+
+@dataclass(frozen=True)
+class CancelBackfill:
+    """A command to give up the backfill, and keep the running version."""
+
+
+Command = (
+    Start
+    | Stop
+    | Restart
+    | Reconfigure
+    | CheckpointNow
+    | Trigger
+    | Suspend
+    | BeginBackfill
+    | CancelBackfill
+)
 
 
 @dataclass(frozen=True)
@@ -190,6 +212,23 @@ class InstructionFailed(AttemptEvent):
     failure: Failure
 
 
+@dataclass(frozen=True)
+class BackfillOutcome:
+    """The outcome of a ReadLatest, a Switch or a Release."""
+
+    manifest: Manifest | None = None
+    """The pipeline's latest checkpoint. After a Switch, None says that it was not made."""
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class OfBackfill:
+    """An event that belongs to the backfill with this id, and is ignored once that is over."""
+
+    backfill: str
+    event: "Event"
+
+
 CapacityEvent = Reserved | LaunchFailed | WorkerLeaving | WorkerLost
-Outcome = SaveEnded | AttemptBegun | BeginFailed | AttemptEvent
-Event = Tick | Command | CapacityEvent | Outcome | Faulted
+Outcome = SaveEnded | AttemptBegun | BeginFailed | AttemptEvent | BackfillOutcome
+Event = Tick | Command | CapacityEvent | Outcome | Faulted | OfBackfill

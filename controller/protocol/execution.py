@@ -19,6 +19,7 @@ from tailrace.controller.protocol.instructions import Instruction, Send, send_to
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
+from tailrace.controller.protocol.targets import Target
 from tailrace.dataflow.plan.queries import sources_behind, sources_cut_off
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
@@ -93,6 +94,12 @@ class Execution:
     """The state names of the sources whose rows can no longer pass those."""
     opening_until: float | None = None
     """Set until every source has read from its restored position, which it may yet refuse."""
+    target: Target | None = None
+    """Set if it is a backfill's. It then ends only at a final target."""
+
+    def has_reached(self, target: Target) -> bool:
+        """Whether a backfill is at this target, and has caught up with the tables that are new."""
+        return self.target == target and all(t.has_caught_up for t in self.tables.values())
 
     @property
     def attempt(self) -> int:
@@ -111,7 +118,7 @@ class Execution:
 Step = tuple[Execution, list[Instruction]]
 
 
-def begin(ready: Startup, now: float) -> Step:
+def begin(ready: Startup, now: float, target: Target | None = None) -> Step:
     """Start an attempt that is deployed: assign its splits, and tell its sources to read."""
     assert ready.checkpoint is not None and ready.snapshot is not None
     start = Manifest(lineage=ready.job.lineage, plan=ready.job.plan, snapshot=ready.snapshot)
@@ -133,11 +140,30 @@ def begin(ready: Startup, now: float) -> Step:
             parallelism=len(ready.readers[spec.state_name]),
             first_subtask=index,
             keep_open=ready.settings.keep_open or state.is_scheduled,
+            target=target.tables.get(spec.state_name) if target else None,
         )
         state = _with_table(state, table)
         instructions += _send_splits(state, assigned) + _announce(state, table)
+    state, ends = aim(state, target)
     order = Order(attempt=state.attempt, begin=Begin())
-    return state, instructions + send_to_all(state.workers, order)
+    return state, instructions + ends + send_to_all(state.workers, order)
+
+
+def aim(state: Execution, target: Target | None) -> Step:
+    """Have a backfill read on to a later target."""
+    if target is None or target is state.target or state.ending:
+        return state, []
+    instructions: list[Instruction] = []
+    for name, own in target.tables.items():
+        table = state.tables[name]
+        if table.progress.watermark_us == END and table.target and table.target.ends != own.ends:
+            return end(state, Ending.HALT), instructions  # Only a new attempt reads after the end.
+        if table.target is not own:
+            table, ends, assigned = tables.aim(table, own)
+            state = _with_table(state, table)
+            instructions += send_to_all(state.workers, Order(attempt=state.attempt, read_up_to=ends))
+            instructions += _send_splits(state, assigned)
+    return replace(state, target=target), instructions
 
 
 def end(state: Execution, ending: Ending, *, closes_windows: bool = False) -> Execution:
@@ -166,7 +192,10 @@ def step(state: Execution, event: Event, settings: Settings, now: float) -> Step
     # Once ending, time stands still: a window closed behind the last barrier is never committed.
     if state.ending is None:
         state, instructions = _follow_tables(state, event, now)
-        if state.is_scheduled and all(table.has_caught_up for table in state.tables.values()):
+        if state.target:
+            if state.target.is_final and state.has_reached(state.target):
+                state = end(state, Ending.END_OF_INPUT)
+        elif state.is_scheduled and all(table.has_caught_up for table in state.tables.values()):
             state = end(state, Ending.CAUGHT_UP)
         elif all(table.ended for table in state.tables.values()):
             state = end(state, Ending.END_OF_INPUT)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tailrace.controller.protocol.records import Record, Settings
+from tailrace.controller.protocol.records import Backfill, Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Order
 
@@ -110,8 +110,44 @@ class CleanUp:
     keep: int
 
 
+@dataclass(frozen=True)
+class ReadLatest:
+    """Read the pipeline's latest checkpoint for its backfill. Answered by BackfillOutcome."""
+
+    is_final: bool
+    """Whether the pipeline has halted for the switch."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Fence off the pipeline's attempts, and add the backfill's state to its latest checkpoint.
+
+    That is done only if the latest is still `checkpoint`. Answered by BackfillOutcome.
+    """
+
+    backfill: Backfill
+    outgoing: Settings
+    checkpoint: int
+
+
+@dataclass(frozen=True)
+class Release:
+    """Remove what a backfill that is over has made. Answered by BackfillOutcome."""
+
+    backfill: Backfill
+    current: Settings
+
+
+@dataclass(frozen=True)
+class ForBackfill:
+    """An instruction on behalf of a backfill. Its outcome comes back within an OfBackfill."""
+
+    backfill: Backfill
+    instruction: "Instruction"
+
+
 Recording = Save | BeginAttempt | AttemptInstruction
-Instruction = Claim | Send | Log | CleanUp | Recording
+Instruction = Claim | Send | Log | CleanUp | Recording | ReadLatest | Switch | Release | ForBackfill
 
 
 def send_to_all(workers: Iterable[str], order: Order) -> list[Instruction]:

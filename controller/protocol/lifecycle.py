@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tailrace.controller.protocol import (
+    backfill,
     commands,
     coordinator,
     events,
@@ -40,6 +41,8 @@ def step(before: Pipeline, event: events.Event) -> Step:
         return before, []
     state, instructions = react(before, event)
     state, more = _drive_attempt(state, event)
+    instructions += more
+    state, more = backfill.drive(state, event, step)
     instructions += more
     if any(isinstance(instruction, MarkComplete) for instruction in instructions):
         state = replace(state, has_pending_commit=True)
@@ -153,7 +156,7 @@ def _drive_startup(state: Pipeline, before: Startup, event: events.Event) -> Ste
         return drop_attempt(state)
     if attempt.phase is not startup.Phase.READY:
         return state, instructions
-    running, orders = execution.begin(attempt, state.now)
+    running, orders = execution.begin(attempt, state.now, state.target)
     state = replace(state, attempt=running, attempt_since=state.now, error=None)
     state, more = _drive_execution(state, running, events.Tick(state.now))
     return state, instructions + orders + more
@@ -164,7 +167,9 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: events.Event) -
     if state.intent is not Intent.RUN:
         attempt = execution.end(attempt, Ending.HALT, closes_windows=is_draining)
     phase_before, latest_before = attempt.checkpoints.phase, attempt.checkpoints.latest
-    attempt, instructions = execution.step(attempt, event, state.settings, state.now)
+    attempt, instructions = execution.aim(attempt, state.target)
+    attempt, more = execution.step(attempt, event, state.settings, state.now)
+    instructions += more
     state, phase = replace(state, attempt=attempt), attempt.checkpoints.phase
     if (latest := attempt.checkpoints.latest) is not latest_before:
         state = runs.count(state, latest.lineage, latest.snapshot)
@@ -173,7 +178,9 @@ def _drive_execution(state: Pipeline, attempt: Execution, event: events.Event) -
     match phase:
         case coordinator.GaveUp(reason):
             state, more = fail(state, Failure(message=reason))
-        case coordinator.Halted() if attempt.ending is Ending.END_OF_INPUT:
+        case coordinator.Halted() if attempt.ending is Ending.END_OF_INPUT and (
+            attempt.target == state.target
+        ):
             state, more = terminate(state, Status.FINISHED)
         case coordinator.Halted() if attempt.ending is Ending.CAUGHT_UP:
             state, cancels = drop_attempt(state)

@@ -1,14 +1,24 @@
 """A pipeline's state, what can be read off it, and the transitions that end an attempt."""
 
+import enum
 import math
 from dataclasses import dataclass, field, replace
 
 from tailrace.controller.protocol import coordinator, execution
 from tailrace.controller.protocol.execution import Ending, Execution
-from tailrace.controller.protocol.instructions import Claim, Instruction, Log, send_to_all
+from tailrace.controller.protocol.instructions import (
+    Claim,
+    Instruction,
+    Log,
+    ReadLatest,
+    Release,
+    Switch,
+    send_to_all,
+)
 from tailrace.controller.protocol.placement import Placement
 from tailrace.controller.protocol.records import (
     TERMINAL_STATUSES,
+    Backfill,
     Cause,
     Intent,
     Record,
@@ -19,6 +29,7 @@ from tailrace.controller.protocol.records import (
     Status,
 )
 from tailrace.controller.protocol.startup import Startup
+from tailrace.controller.protocol.targets import Target
 from tailrace.protos.control_pb2 import Cancel, Deploy, Failure, Order
 
 STARTUP_TIMEOUT_SECONDS = 600.0
@@ -60,6 +71,41 @@ class Saving:
     retry_at: float = 0.0
 
 
+class Stage(enum.Enum):
+    """How far a backfill has got."""
+
+    CATCHING_UP = enum.auto()
+    HALTING = enum.auto()
+    """The pipeline halts, and the backfill reads up to its last checkpoint."""
+    SWITCHING = enum.auto()
+    """The checkpoint with both states may have been stored, so there is no going back."""
+    DELIVERING = enum.auto()
+    """The new version has yet to commit its first checkpoint, which corrects the sinks."""
+
+
+@dataclass(frozen=True)
+class Backfilling:
+    """What a controller knows of its pipeline's backfill. A new controller starts without it."""
+
+    job: "Pipeline | None" = None
+    """The pipeline that the backfill runs as."""
+    stage: Stage = Stage.CATCHING_UP
+    yields: bool = False
+    """Whether the pipeline has given up its slots, since there are too few for both."""
+    asked: ReadLatest | Switch | Release | None = None
+    """The instruction whose outcome is awaited."""
+    retry_at: float = 0.0
+    trouble: str | None = None
+    """Why that instruction last failed."""
+    target_checkpoint: int = -1
+    """The checkpoint at which it is switching."""
+    round_count: int = 0
+    round_began_at: float = 0.0
+    last_round_seconds: float = math.inf
+    awaits_checkpoints: bool = False
+    """Whether a round is over, and both have been told to take a checkpoint."""
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """The whole state of a pipeline in its controller. `record` is the part that is stored."""
@@ -90,6 +136,10 @@ class Pipeline:
     attempts_begun: int = 0
     failures_in_a_row: int = 0
     retry_at: float = 0.0
+    backfill: Backfill | None = None
+    backfilling: Backfilling = field(default_factory=Backfilling)
+    target: Target | None = None
+    """Set if this is the job of another pipeline's backfill."""
 
     @classmethod
     def loaded(
@@ -100,8 +150,14 @@ class Pipeline:
         totals: RowTotals | None = None,
         checkpointed_at: float = 0.0,
         lineage: str | None = None,
+        switched_by: str | None = None,
     ) -> "Pipeline":
-        """Build the state from a stored record. The next attempt fences off what ran before."""
+        """Build the state from a stored record. The next attempt fences off what ran before.
+
+        `switched_by` is the id of the backfill whose switch made the latest checkpoint, if any did.
+        """
+        backfill = record.backfill
+        is_switching = backfill and backfill.id == switched_by and backfill.outcome is None
         was_waiting = record.status in (Status.CREATED, Status.SCHEDULING, Status.WAITING)
         runs, totals = record.runs, totals or RowTotals()
         is_rewound = runs.lineage not in (None, lineage)
@@ -126,12 +182,14 @@ class Pipeline:
             runs=runs,
             totals=totals,
             has_pending_commit=has_pending_commit,
+            backfill=backfill,
+            backfilling=Backfilling(stage=Stage.SWITCHING if is_switching else Stage.CATCHING_UP),
         )
 
     @property
     def record(self) -> Record:
         observed = (self.status, self.rescale_to, self.restarts, self.error, self.runs)
-        return Record(self.settings, self.intent, *observed)
+        return Record(self.settings, self.intent, *observed, self.backfill)
 
     @property
     def is_terminal(self) -> bool:
@@ -141,6 +199,31 @@ class Pipeline:
     @property
     def has_failed(self) -> bool:
         return self.terminal_status is Status.FAILED
+
+    @property
+    def active_backfill(self) -> Backfill | None:
+        """Its backfill, unless that has switched, failed or been cancelled."""
+        return self.backfill if self.backfill and self.backfill.outcome is None else None
+
+    @property
+    def stands_aside(self) -> bool:
+        """Whether it neither runs nor holds slots until its backfill is over."""
+        backfill = self.active_backfill
+        is_wanted = backfill and (backfill.runs_alone or self.backfilling.yields)
+        return bool(backfill and is_wanted and not backfill.is_paused)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its backfill keeps it from running."""
+        is_close = self.backfilling.stage in (Stage.HALTING, Stage.SWITCHING)
+        return self.stands_aside or (is_close and self.active_backfill is not None)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no attempt and is storing nothing, and the same goes for its backfill."""
+        job = self.backfilling.job
+        is_busy = self.attempt or self.saving.in_flight or self.backfilling.asked
+        return not is_busy and (job is None or job.is_idle)
 
     @property
     def is_between_runs(self) -> bool:
@@ -180,6 +263,8 @@ class Pipeline:
             return Status.RESCALING
         if self.is_between_runs and self.cause_to_run is None:
             return Status.WAITING
+        if self.is_held:
+            return Status.RUNNING
         if running and running.ending in (None, Ending.CAUGHT_UP) and not self.is_opening:
             return Status.RUNNING
         if self.attempt is None and self.capacity.lacking and self.now >= self.retry_at:
@@ -192,8 +277,9 @@ class Pipeline:
         stored = self.saving.stored
         if stored is None or self.saving.in_flight:
             return False
-        wanted = (self.settings, self.intent, self.rescale_to, self.runs)
-        return (stored.settings, stored.intent, stored.rescale_to, stored.runs) == wanted
+        wanted = (self.settings, self.intent, self.rescale_to, self.runs, self.backfill)
+        held = (stored.settings, stored.intent, stored.rescale_to, stored.runs, stored.backfill)
+        return held == wanted
 
     @property
     def attempt_deadline(self) -> float:
@@ -213,12 +299,15 @@ class Pipeline:
             self.saving.retry_at,
             self.patience_deadline,
             self.placement.deadline,
+            self.backfilling.retry_at,
         ]
         if self.runs.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
             seconds = self.runs.next_at - self.wall_time + 0.001
             waits.append(self.now + min(seconds, CLOCK_CHECK_SECONDS))
-        return min([self.attempt_deadline, *(time for time in waits if time > self.now)])
+        job = self.backfilling.job
+        due = [self.attempt_deadline, job.deadline if job else math.inf]
+        return min([*due, *(time for time in waits if time > self.now)])
 
     @property
     def waiting_for(self) -> str | None:
@@ -227,6 +316,8 @@ class Pipeline:
             return None
         if self.status is Status.WAITING:
             return "a trigger" if self.runs.next_at is None else "its next scheduled run"
+        if self.is_held and attempt is None:
+            return "its backfill"
         if isinstance(attempt, Startup):
             return attempt.phase.value
         if isinstance(attempt, Beginning):

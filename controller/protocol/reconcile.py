@@ -85,6 +85,7 @@ def claim(state: Pipeline) -> Step:
     if (
         state.is_terminal
         or state.is_suspended
+        or state.stands_aside
         or (state.is_between_runs and not state.cause_to_run)
     ):
         slot_count = 0
@@ -127,7 +128,8 @@ def begin(state: Pipeline) -> Step:
 def may_run(state: Pipeline) -> bool:
     """Whether an attempt is wanted, has its slots, and is past the back-off after a failure."""
     is_wanted = not state.is_terminal and not (state.is_suspended or state.is_between_runs)
-    return is_wanted and state.now >= state.retry_at and bool(state.capacity.slots)
+    is_free = not state.is_held and state.now >= state.retry_at
+    return is_wanted and is_free and bool(state.capacity.slots)
 
 
 def save(state: Pipeline) -> Step:

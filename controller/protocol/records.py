@@ -120,6 +120,32 @@ class Settings:
         return [f.name for f in fields(self) if getattr(self, f.name) != getattr(other, f.name)]
 
 
+class Outcome(enum.StrEnum):
+    """How a backfill has ended. The values are stored."""
+
+    SWITCHED = "switched"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """A version that is computed from the sources' history before it takes over."""
+
+    id: str
+    settings: Settings
+    plan: Plan
+    """The part of the version's plan that is computed."""
+    accepts_gaps: bool = False
+    """Whether it goes on where a source has lost some of its history."""
+    runs_alone: bool = False
+    """Whether the old version stays halted meanwhile, as under `tailrace run`."""
+    is_paused: bool = False
+    """Whether the pipeline has been told to stop since."""
+    outcome: Outcome | None = None
+    """Set until what it held has been released."""
+
+
 class RowTotals(NamedTuple):
     """Row counts, summed over a pipeline's tables."""
 
@@ -229,3 +255,4 @@ class Record:
     restarts: int = 0
     error: str | None = None
     runs: ScheduleState = field(default_factory=ScheduleState)
+    backfill: Backfill | None = None

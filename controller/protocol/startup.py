@@ -24,10 +24,12 @@ from tailrace.controller.protocol.instructions import (
 )
 from tailrace.controller.protocol.records import Settings
 from tailrace.controller.protocol.tables import with_inherited_watermarks
+from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.plan.placement import readers_of
 from tailrace.dataflow.plan.queries import plan_of_state, state_names
 from tailrace.protos import control_pb2 as pb
-from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot
+from tailrace.protos.checkpoint_pb2 import Manifest, Snapshot, SourceSnapshot, TableCounts
+from tailrace.protos.plan_pb2 import Plan
 
 
 class Phase(enum.Enum):
@@ -169,7 +171,7 @@ def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
     snapshot = Snapshot(
         sources=[*(s for s in kept if s.state_name in wanted), *new],
         states=restored.states,
-        counts=restored.counts,
+        counts=total_counts([*restored.counts, *_forgotten(state.job.plan, obsolete)]),
     )
     state = replace(state, snapshot=snapshot, traits=enumerated.traits)
     known = {source.state_name for source in restored.sources}
@@ -178,6 +180,14 @@ def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
         return _deploy(state, snapshot)
     state = replace(state, phase=Phase.INITIAL_CHECKPOINT, checkpoint=None)
     return state, [TakeNumber(state.attempt)]
+
+
+def _forgotten(plan: Plan, obsolete: Mapping[str, set[str]]) -> list[TableCounts]:
+    sources = (node.source for node in plan.nodes if obsolete.get(node.source.state_name))
+    return [
+        TableCounts(table=each.table.name, forgotten_splits=len(obsolete[each.state_name]))
+        for each in sources
+    ]
 
 
 def _without(part: SourceSnapshot, ids: set[str] | None) -> SourceSnapshot:

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from tailrace.controller.protocol.targets import TableTarget
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
-from tailrace.protos.control_pb2 import AddSplits, SourceProgress, TableProgress
+from tailrace.protos.control_pb2 import AddSplits, ReadUpTo, SourceProgress, TableProgress
 from tailrace.protos.plan_pb2 import Source
 
 _CLOCK_STEP_SECONDS = 0.2
@@ -30,9 +31,16 @@ class Table:
     """Set while time moves with the clock, under `idle_advance`."""
     ended: bool = False
     split_ids: frozenset[str] = frozenset()
+    target: TableTarget | None = None
+    """Set if a backfill replays it."""
 
     @property
     def has_caught_up(self) -> bool:
+        if self.target:
+            return all(
+                report and (report.split_count, report.reached) == (count, self.target.number)
+                for report, count in zip(self.reports, self.split_counts, strict=True)
+            )
         if self.spec.bounded:
             return self.ended
         return all(
@@ -66,14 +74,16 @@ def restore(
     parallelism: int,
     first_subtask: int,
     keep_open: bool,
+    target: TableTarget | None = None,
 ) -> tuple[Table, list[AddSplits]]:
     """Assign a checkpoint's splits to subtasks. Those never assigned have no watermark yet."""
     parts = [part for part in saved if part.state_name == spec.state_name]
-    splits = [split for part in parts for split in part.splits]
+    splits = [s for part in parts for s in part.splits if target is None or s.id in target.ends]
     started = [split for split in splits if split.HasField("watermark_us")]
     promised = [part.watermark_us for part in parts if part.HasField("watermark_us")]
     highest_us = max((split.watermark_us for split in started), default=BEGINNING)
-    watermark_us = max([_lowest_us(started), *promised])
+    # A backfill may have further splits to start over, and must not pass its target.
+    watermark_us = max([BEGINNING if target else _lowest_us(started), *promised])
     progress = TableProgress(
         state_name=spec.state_name,
         watermark_us=watermark_us,
@@ -131,6 +141,20 @@ def assign(table: Table, splits: Iterable[SplitState]) -> tuple[Table, list[AddS
     return table, [each for each in orders if each.splits]
 
 
+def aim(table: Table, target: TableTarget) -> tuple[Table, ReadUpTo, list[AddSplits]]:
+    """Give a replayed table a later target. Splits that are new to it start over."""
+    before = table.target.ends if table.target else {}
+    order = ReadUpTo(
+        state_name=table.spec.state_name,
+        target=target.number,
+        ends=[end for name, end in target.ends.items() if before.get(name) != end],
+        watermark_us=target.watermark_us,
+    )
+    new = [SplitState(id=name, starts_over=True) for name in target.ends]
+    table, assigned = assign(replace(table, target=target), new)
+    return table, order, assigned
+
+
 def forget(table: Table, ids: Iterable[str]) -> Table:
     """Forget splits that the source has declared obsolete."""
     return replace(table, split_ids=table.split_ids.difference(ids))
@@ -163,6 +187,7 @@ def advance(table: Table, now: float) -> Table:
     floor_us = max(floor_us, before.idle_floor_us)
     follows_clock = (
         table.spec.event_time.idle_advance
+        and table.target is None
         and active_us is None
         and floor_us != BEGINNING
         and all(report.quiet for report in reports)
@@ -173,10 +198,11 @@ def advance(table: Table, now: float) -> Table:
         clock_read_at = now
 
     ended = table.spec.bounded and unfinished_us is None
-    if ended and not table.keep_open:
+    watermark_us = floor_us if unfinished_us is None else unfinished_us
+    if table.target:
+        watermark_us = _within_target(table, table.target, watermark_us)
+    elif ended and not table.keep_open:
         watermark_us = END
-    else:
-        watermark_us = floor_us if unfinished_us is None else unfinished_us
     busy_us = lowest("lowest_busy_us")
     progress = TableProgress(
         state_name=table.spec.state_name,
@@ -188,3 +214,12 @@ def advance(table: Table, now: float) -> Table:
         has_caught_up=replace(table, ended=ended).has_caught_up,
     )
     return replace(table, progress=progress, clock_read_at=clock_read_at, ended=ended)
+
+
+def _within_target(table: Table, target: TableTarget, watermark_us: int) -> int:
+    """A backfill closes all the windows that the pipeline has closed, and no others."""
+    if table.has_caught_up and target.has_ended:
+        return END
+    if target.watermark_us is None:
+        return watermark_us
+    return target.watermark_us if table.has_caught_up else min(watermark_us, target.watermark_us)

@@ -25,6 +25,8 @@ _GAUGES = {
     "step_busiest_ratio": "That of its busiest subtask.",
     "step_back_pressured_ratio": "The share spent waiting for a later step or for a commit.",
     "step_behind_ratio": "The share in which a source had rows waiting to be read.",
+    "backfill_rows_read": "Records that the backfill under way has read again.",
+    "backfill_rows_to_read": "Records that the running version has read from the same tables.",
     "worker_slots": "A worker's slots.",
     "worker_free_slots": "Those that no pipeline holds.",
 }
@@ -76,6 +78,9 @@ def _samples_of(driver: Driver) -> Iterator[_Sample]:
     if progress.latest is not None:
         yield "last_checkpoint", {}, progress.latest.number
         yield "last_checkpoint_timestamp_seconds", {}, progress.latest.completed_at
+    if backfill := driver.backfill_view():
+        yield "backfill_rows_read", {}, backfill.rows_read
+        yield "backfill_rows_to_read", {}, backfill.rows_to_read
     for name, seconds in progress.event_times().items():
         yield "watermark_timestamp_seconds", {"table": name}, seconds
     for load in progress.steps():

@@ -11,6 +11,7 @@ from tailrace.controller.protocol.records import Record, Run
 from tailrace.controller.protocol.replicas import DesiredState
 from tailrace.controller.store.database import Database
 from tailrace.controller.store.rows import (
+    BackfillFence,
     Checkpoint,
     LogEntry,
     StoredPipeline,
@@ -58,6 +59,10 @@ class PipelineStore:
         self.database = database
         self._id = pipeline_id
         self._owner = owner
+
+    @property
+    def owner(self) -> str:
+        return self._owner
 
     def create(
         self,
@@ -128,7 +133,7 @@ class PipelineStore:
         stored = self.read()
         if stored.attempt != attempt:
             raise FencedError
-        if stored.latest is not None and stored.has_pending_commit:
+        if stored.latest is not None and (stored.has_pending_commit or stored.latest.backfill):
             self._list(stored.latest)  # A crash at the commit point leaves it unlisted.
         return stored
 
@@ -137,19 +142,26 @@ class PipelineStore:
         self.compare_and_set(attempt, next_checkpoint=number + 1)
         return number
 
-    def mark_complete(self, checkpoint: Checkpoint) -> None:
+    def mark_complete(self, checkpoint: Checkpoint, *, is_committed: bool = False) -> None:
         self.compare_and_set(
             checkpoint.attempt,
             sa.func.coalesce(pipelines.c.latest_checkpoint, -1) < checkpoint.number,
             latest_checkpoint=checkpoint.number,
             latest_details=checkpoint.to_json(),
-            latest_is_committed=False,
+            latest_is_committed=is_committed,
         )
         self._list(checkpoint)
 
     def mark_committed(self, attempt: int, checkpoint: int) -> None:
         is_latest = pipelines.c.latest_checkpoint == checkpoint
         self.compare_and_set(attempt, is_latest, latest_is_committed=True)
+
+    def swap_backfill_fence(self, expected: BackfillFence | None, new: BackfillFence) -> None:
+        """Replace the backfill's fence, unless that has changed since it was read."""
+        before = expected and expected.to_json()
+        update = pipelines.update().filter_by(id=self._id, owner=self._owner, backfill_fence=before)
+        if not self.database.execute(update.values(backfill_fence=new.to_json())):
+            raise FencedError
 
     def checkpoints(self) -> list[Checkpoint]:
         """Return the kept checkpoints, oldest first."""

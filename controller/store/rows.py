@@ -1,8 +1,10 @@
 """The metadata database's rows as objects. Their JSON only ever gains fields, with defaults."""
 
+import base64
 import json
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache, cached_property
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from google.protobuf.json_format import ParseDict
@@ -11,8 +13,10 @@ from pydantic import ConfigDict, TypeAdapter
 
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import (
+    Backfill,
     Branch,
     Intent,
+    Outcome,
     Record,
     RowTotals,
     Run,
@@ -57,6 +61,8 @@ class Checkpoint:
     state_bytes: int = field(default=0, compare=False)
     tables: list[dict[str, Any]] = field(default_factory=list, compare=False)
     is_pinned: bool = field(default=False, compare=False)
+    backfill: str | None = field(default=None, compare=False)
+    """The id of the backfill whose switch made it."""
 
     @classmethod
     def of(cls, manifest: Manifest, url: str | None, now: float) -> "Checkpoint":
@@ -82,6 +88,25 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class BackfillFence:
+    """A backfill's counterparts of its pipeline's fence and latest checkpoint."""
+
+    id: str
+    attempt: int = 0
+    next_checkpoint: int = 0
+    latest: Checkpoint | None = None
+    latest_is_committed: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self) | {"latest": self.latest and self.latest.to_json()})
+
+    @classmethod
+    def from_json(cls, text: str) -> "BackfillFence":
+        values = json.loads(text)
+        return cls(**values | {"latest": values["latest"] and Checkpoint.from_json(values["latest"])})
+
+
+@dataclass(frozen=True)
 class StoredPipeline:
     """A row of the table `pipelines`: a pipeline, a replica or a replica set."""
 
@@ -97,6 +122,8 @@ class StoredPipeline:
     controller: str | None = None
     desired_state: DesiredState | None = None
     """None unless it is a replica set."""
+    backfill_fence: BackfillFence | None = None
+    """That of its latest backfill, which may be over."""
 
     @property
     def desired(self) -> DesiredState:
@@ -116,6 +143,7 @@ class StoredPipeline:
             totals=RowTotals.of(latest.counts if latest else ()),
             checkpointed_at=latest.completed_at if latest else 0.0,
             lineage=latest.lineage if latest else None,
+            switched_by=latest.backfill if latest else None,
         )
 
     @classmethod
@@ -129,11 +157,12 @@ class StoredPipeline:
     def _decoded(cls, row: Any) -> "StoredPipeline":
         settings, status, intent = settings_of(row), Status(row.status), Intent(row.intent)
         schedule = from_json(ScheduleState, row.agenda) if row.agenda else ScheduleState()
+        observed = (status, row.rescale_to, row.restarts, row.error, schedule)
         return cls(
             row.id,
             row.name,
             row.is_served,
-            Record(settings, intent, status, row.rescale_to, row.restarts, row.error, schedule),
+            Record(settings, intent, *observed, row.backfill and _backfill_of(row.backfill)),
             row.attempt,
             row.next_checkpoint,
             Checkpoint.from_json(row.latest_details) if row.latest_details else None,
@@ -141,6 +170,7 @@ class StoredPipeline:
             row.owner,
             row.controller,
             from_json(DesiredState, row.wish) if row.wish else None,
+            BackfillFence.from_json(row.backfill_fence) if row.backfill_fence else None,
         )
 
 
@@ -172,7 +202,23 @@ def columns_of(record: Record) -> dict[str, Any]:
         "restarts": record.restarts,
         "error": record.error and storable(record.error),
         "agenda": to_json(record.runs),
+        "backfill": record.backfill and _backfill_json(record.backfill),
     }
+
+
+def _backfill_json(backfill: Backfill) -> str:
+    columns = settings_columns(backfill.settings)
+    plans = {"version_plan": columns["plan"], "plan": sealed(backfill.plan).SerializeToString()}
+    encoded = {name: base64.b64encode(plan).decode() for name, plan in plans.items()}
+    return json.dumps(vars(backfill) | {"settings": columns["settings"]} | encoded)
+
+
+def _backfill_of(text: str) -> Backfill:
+    values = json.loads(text)
+    version_plan, plan = (base64.b64decode(values.pop(name)) for name in ("version_plan", "plan"))
+    values["settings"] = settings_of(SimpleNamespace(settings=values["settings"], plan=version_plan))
+    values["outcome"] = values["outcome"] and Outcome(values["outcome"])
+    return Backfill(**values, plan=unsealed(Plan.FromString(plan)))
 
 
 def settings_columns(settings: Settings) -> dict[str, Any]:

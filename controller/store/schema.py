@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = sa.MetaData()
 
@@ -38,6 +38,9 @@ pipelines = sa.Table(
     sa.Column("loaded", sa.Text),
     # A replica set's DesiredState, as JSON. A set never runs itself: its replicas have rows too.
     sa.Column("wish", sa.Text),
+    # A Backfill and a BackfillFence, as JSON.
+    sa.Column("backfill", sa.Text),
+    sa.Column("backfill_fence", sa.Text),
 )
 
 # The complete checkpoints whose files are kept.

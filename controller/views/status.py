@@ -19,6 +19,7 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
+from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
@@ -37,13 +38,17 @@ class StatusSnapshot:
     record: Record
     progress: Progress
     waiting_for: str | None = None
+    backfill: BackfillView | None = None
 
     @classmethod
     def of(cls, stored: StoredPipeline, store: PipelineStore | None = None) -> Self:
         """Make a snapshot of a stored row, with its errors if a store is given."""
         progress = Progress(stored.latest)
         progress.errors.extend(store.log("error", KEPT_ERRORS) if store else ())
-        return cls(stored.id, stored.name, stored.controller, stored.record, progress)
+        fence, backfill = stored.backfill_fence, stored.record.backfill
+        own = Progress(fence.latest) if fence and backfill and fence.id == backfill.id else None
+        view = BackfillView.of(stored.loaded(), progress, own) if backfill else None
+        return cls(stored.id, stored.name, stored.controller, stored.record, progress, None, view)
 
 
 class PastError(BaseModel):
@@ -105,6 +110,7 @@ class PipelineSummary(Rows):
     controller: str | None = Field(description="The controller that owns it.")
     schedule: str | None
     next_run_at: datetime | None
+    backfill: BackfillView | None = Field(None, description="Null unless one is under way.")
 
     @classmethod
     def of(cls, snapshot: StatusSnapshot) -> Self:

@@ -34,7 +34,7 @@ RECONCILED = "reconciled"
 """The part in which the top-N before a keyed sink records that the sink has been reconciled."""
 
 # An edit keeps the state of these only under the same name.
-_FOUND_BY_NAME = ("tally", "ledger")
+_FOUND_BY_NAME = ("tally", "ledger", "spool")
 _INTERNAL = Column(role=Column.INTERNAL)
 _AWAITING = "the rows that await the watermark"
 _AT_THEIR_END = "emitted when the watermark reaches their end"
@@ -272,6 +272,11 @@ def _retraction_filter(node: Node, feeder: Node) -> StateSpec:
     return StateSpec(label="retraction filter", tables=[table], holds_result=True)
 
 
+def _spool(node: Node, feeder: Node) -> StateSpec:
+    table = Table(key_count=len(node.inputs[0].keys))
+    return StateSpec(label="spool", tables=[table], holds_result=True)
+
+
 _SPECS: dict[str, Callable[[Node, Node], StateSpec]] = {
     "window_aggregate": _window_aggregate,
     "session_aggregate": _session_aggregate,
@@ -284,4 +289,5 @@ _SPECS: dict[str, Callable[[Node, Node], StateSpec]] = {
     "mirror": _cdc_materializer,
     "remember": _memoize,
     "ledger": _retraction_filter,
+    "spool": _spool,
 }

@@ -91,6 +91,21 @@ class Folder:
             return content
         return None
 
+    def copy(self, name: str, target: "Folder", new_name: str) -> bool:
+        """Copy a file, durably, to a folder of the same storage. False if there is no such file."""
+        with naming_errors("write", target.url_of(new_name)), contextlib.suppress(FileNotFoundError):
+            if not self.is_local:
+                self.filesystem.cp_file(self.path_of(name), target.path_of(new_name))
+                return True
+            make_folder(Path(target.path))
+            try:  # Files never change, so both names can share the bytes.
+                os.link(self.path_of(name), target.path_of(new_name))
+                sync_folder(Path(target.path))
+            except OSError:  # Some file systems have no links.
+                target.write(new_name, [Path(self.path_of(name)).read_bytes()])
+            return True
+        return False
+
     def names(self) -> list[str]:
         """What is directly in the folder, sorted. A folder that is not there is empty."""
         with naming_errors("list", self.url), contextlib.suppress(FileNotFoundError):

@@ -20,6 +20,11 @@ def rejects(pipeline: Folder) -> Folder:
     return pipeline / "rejects"
 
 
+def backfill(pipeline: Folder, backfill_id: str) -> Folder:
+    """The folder of a backfill, which is laid out as a pipeline's is."""
+    return pipeline / f"backfill-{backfill_id}"
+
+
 def table_url(pipeline_url: str, side: str, name: str) -> str:
     """The folder for a connector's own files, which outlive a rewind as unread events must."""
     digest = hashlib.sha256(name.lower().encode()).hexdigest()[:16]

@@ -124,19 +124,25 @@ class Client:
         dry_run: bool = False,
         allow_state_loss: bool = False,
         keep_state: bool = False,
+        backfill: bool = False,
+        expected_version: int | None = None,
         wait: bool = True,
         **options: Unpack[Options],
     ) -> Updated:
         """Change what is given, and keep the rest. `udfs` replaces all the earlier files.
 
-        The status's `effect` says which state is kept, new and dropped.
+        The status's `effect` says which state is kept, new and dropped. With `backfill`, what the
+        edit needs is first computed from the sources. It is refused if the pipeline is no longer at
+        `expected_version`.
         """
         folder = None if query is None else os.getcwd()
         options = options if query is None else _with_files(query, options)
         body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
-        body |= {"dry_run": dry_run, "keep_state": keep_state}
+        body |= {"dry_run": dry_run, "keep_state": keep_state, "backfill": backfill}
+        body |= {"expected_version": expected_version}
         status = self._connection.call("PATCH", _path(name), body | _as_json(options))
-        resized = self._poller.resized(status, options.get("parallelism"), wait and not dry_run)
+        switched = self._poller.switched(status, wait and not dry_run)
+        resized = self._poller.resized(switched, options.get("parallelism"), wait and not dry_run)
         return {**resized, "effect": status["effect"]}
 
     def rollback(
@@ -147,12 +153,37 @@ class Client:
         dry_run: bool = False,
         allow_state_loss: bool = False,
         keep_state: bool = False,
+        backfill: bool = False,
+        expected_version: int | None = None,
         wait: bool = True,
     ) -> Updated:
         """Update a pipeline to an earlier version's SQL, variables, UDFs and settings."""
         how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
-        status = self._order(name, "rollback", version=version, **how)
-        return {**self._poller.steady(status, wait and not dry_run), "effect": status["effect"]}
+        seen = {"version": version, "expected_version": expected_version}
+        status = self._order(name, "rollback", backfill=backfill, **seen, **how)
+        return self._updated(status, wait and not dry_run)
+
+    def rebuild(
+        self,
+        name: str,
+        *,
+        dry_run: bool = False,
+        allow_state_loss: bool = False,
+        expected_version: int | None = None,
+        wait: bool = True,
+    ) -> Updated:
+        """Compute all of a pipeline's state again from its sources, while it runs on."""
+        how = {"dry_run": dry_run, "allow_state_loss": allow_state_loss}
+        status = self._order(name, "rebuild", expected_version=expected_version, **how)
+        return self._updated(status, wait and not dry_run)
+
+    def cancel_backfill(self, name: str) -> Status:
+        """Give up the backfill that is under way. The running version stays."""
+        return cast(Status, self._connection.call("DELETE", f"{_path(name)}/backfill"))
+
+    def _updated(self, status: Updated, wait: bool) -> Updated:
+        steady = self._poller.steady(self._poller.switched(status, wait), wait)
+        return {**steady, "effect": status["effect"]}
 
     def apply(
         self,

@@ -61,6 +61,30 @@ class Poller:
             raise _ended_otherwise(status)
         return status
 
+    def switched(self, status: Status, wait: bool) -> Status:
+        """Wait for a backfill's switch. The timeout bounds only a spell with no progress."""
+        if not (wait and (begun := status["backfill"])):
+            return status
+        name, last_error = status["name"], status["errors"][-1:]
+
+        def progress(now: Status) -> object:
+            backfill = now["backfill"]
+            is_ours = backfill and backfill["started_at"] == begun["started_at"]
+            return (backfill["stage"], backfill["rows_read"]) if backfill and is_ours else None
+
+        while seen := progress(status):
+            if status["backfill"] and status["backfill"]["stage"] == "paused":
+                raise TailraceError(f"The pipeline {name} was stopped. `start` resumes its backfill.")
+            status = self.until(name, lambda now: progress(now) != seen)
+            if progress(status):
+                self.on_poll(status)
+                time.sleep(_LONGEST_POLL_SECONDS / 2)
+        if status["version"] < begun["version"]:
+            if status["errors"][-1:] != last_error:
+                raise TailraceError(status["errors"][-1]["message"])
+            raise TailraceError(f"The backfill of {name} was cancelled.")
+        return status
+
     def resized(self, status: Status, parallelism: int | None, wait: bool) -> Status:
         last_error = status["errors"][-1:]
         status = self.steady(status, wait)

@@ -37,28 +37,14 @@ from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import Job
 from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.embedded import EmbeddedLauncher, LocalLauncher
+from tailrace.runtime.resuming import RunRequest, record_intent
+
+__all__ = ["LocalRuntime", "RunRequest", "inferred_columns"]
 
 logger = logging.getLogger(__name__)
 
 _MOST_READING_PROCESSES = 8
 _REJECTS_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class RunRequest:
-    """What to run locally, where its state is kept, and how to treat the state that is there."""
-
-    name: str
-    settings: Settings
-    state_dir: Path | None
-    """None runs it for a calling program: in a temporary folder, and never to be resumed."""
-    workers: int | None = None
-    """Worker processes; 0 is one worker inside this process. By default, as the plan needs."""
-    fresh: bool = False
-    allow_state_loss: bool = False
-    keep_state: bool = False
-    ports: tuple[int, int] | None = None
-    """The HTTP and gRPC ports on which a workflow's consumers find it. By default, none."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +63,7 @@ class LocalRuntime:
     ) -> AsyncIterator[Self]:
         """Start the pipeline, and run it until the block ends. `launcher` overrides `workers`."""
         with _state_folder(request) as folder:
-            stored = _record_intent(request, folder)
+            stored = record_intent(request, folder)
             launcher = launcher or _launcher(request)
             async with _controller(request, folder, stored, launcher) as controller:
                 driver = controller.add(stored)
@@ -162,54 +148,6 @@ def _state_folder(request: RunRequest) -> Iterator[StateFolder]:
         if kept:
             reseal_pipelines(folder, request.name)
         yield folder
-
-
-def _record_intent(request: RunRequest, folder: StateFolder) -> StoredPipeline:
-    settings, stored = request.settings, folder.find(request.name)
-    if settings.plan.bare_select:  # What it printed cannot be taken back, so it cannot recover.
-        settings = replace(settings, max_restarts=0, keep_open=False, checkpoint_url=None)
-    if stored is None:
-        store = folder.store(folder.local_id(request.name))
-        return store.create(request.name, Record(settings), is_served=False)
-    if stored.is_served:
-        raise ConflictError(
-            f"The pipeline {request.name} in {folder.path} belongs to a server. "
-            "Give this one another --name or --state-dir."
-        )
-    if (latest := stored.latest) is not None:
-        if request.fresh:
-            settings = replace(settings, branch=Branch(latest.lineage))
-        else:
-            settings = replace(settings, plan=_plan_to_resume(request, latest, folder, stored))
-        settings = replace(settings, checkpoint_url=settings.checkpoint_url or latest.url)
-    store = folder.store(stored.id)
-    store.take_over()
-    store.save(Record(settings))
-    return store.read()
-
-
-def _plan_to_resume(
-    request: RunRequest, latest: Checkpoint, folder: StateFolder, stored: StoredPipeline
-) -> Plan:
-    if request.settings.checkpoint_url not in (None, latest.url):
-        raise ConflictError(
-            f"The pipeline {request.name} keeps its checkpoints in "
-            f"{latest.url or 'its state folder'}. Leave out --checkpoint-url to resume from "
-            "there, or add --fresh to start over in the new place."
-        )
-    edit = assess(
-        folder.archive(stored).read(latest),
-        request.settings.plan,
-        keep_state=request.keep_state,
-        current=stored.record.settings.plan,
-    )
-    if not request.allow_state_loss:
-        advice = (
-            "Start over with --fresh, run it as another pipeline with --name, or go on without "
-            "that state with --allow-state-loss."
-        )
-        refuse_losses(request.name, edit.losses, advice)
-    return edit.plan
 
 
 def _echo(driver: Driver, line: Log) -> None:

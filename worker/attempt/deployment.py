@@ -15,7 +15,7 @@ from tailrace.dataflow.process import machine
 from tailrace.dataflow.process.standard_output import reserve_for_results
 from tailrace.protos.control_pb2 import Cancel, Deploy, Deployed, Order, Report, Statistics
 from tailrace.worker.attempt.enumerator import watch_for_splits
-from tailrace.worker.attempt.sink_orders import check_sinks
+from tailrace.worker.attempt.sink_orders import check_edit
 from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.sources.linger import urgency_of
@@ -91,6 +91,8 @@ class Deployment:
                 self._tell(chosen, order.add_splits)
             case "drop_splits":
                 self._tell(self._readers_of(order.drop_splits.state_name), order.drop_splits)
+            case "read_up_to":
+                self._tell(self._readers_of(order.read_up_to.state_name), order.read_up_to)
             case "read_now":
                 self._tell(self._source_orders, order.read_now)
             case "table_progress":
@@ -101,9 +103,9 @@ class Deployment:
             case "barrier":
                 self._checkpointer.expect(order.barrier.checkpoint, is_last=order.barrier.halt)
                 self._tell(self._source_orders, order.barrier)
-            case "check_sinks":
-                arguments = (order.check_sinks, self._deploy.job, self._supervisor)
-                self._supervisor.spawn("check", partial(check_sinks, *arguments))
+            case "check_edit":
+                arguments = (order.check_edit, self._deploy.job, self._supervisor)
+                self._supervisor.spawn("check", partial(check_edit, *arguments))
             case "commit":
                 self._checkpointer.commit(order.commit.checkpoint)
 
@@ -143,7 +145,8 @@ class Deployment:
             self._supervisor.spawn("receive", subscription.run)
         plan = self._deploy.job.plan
         for node in plan.nodes:
-            if self._is_first and node.HasField("source") and not node.source.bounded:
+            is_watched = not (node.source.bounded or node.source.is_replayed)
+            if self._is_first and node.HasField("source") and is_watched:
                 arguments = (node.source, self._deploy.job, self._deploy.known, self._supervisor)
                 self._supervisor.spawn("discover", partial(watch_for_splits, *arguments))
 
@@ -198,7 +201,8 @@ class Deployment:
                     job, spec, built.longest_rest_seconds, is_awaited=self._is_awaited
                 )
                 source = SourceTask(
-                    chain, built, orders, self._progress, urgency, closed_us, credit
+                    *(chain, built, orders, self._progress, urgency, closed_us, credit),
+                    accepts_gaps=job.backfill.accepts_gaps,
                 )
                 self._sources.append(source)
                 work = source.run

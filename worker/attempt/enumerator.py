@@ -44,13 +44,15 @@ def enumerate_splits(order: EnumerateSplits, supervisor: Supervisor) -> None:
         with closing(
             source_of(spec.table, order.job, supervisor.attempt, supervisor.controller)
         ) as source:
+            if source.polls_block:
+                enumerated.traits.blocking_sources.append(spec.state_name)
+            if spec.is_replayed:  # It gets the pipeline's splits.
+                continue
             found, obsolete = _Discovery(order.job, spec, source, order.known).look()
             if spec.is_read_once:
                 _refuse_later_rows(spec, order, found)
             enumerated.found.append(found)
             enumerated.obsolete.append(obsolete)
-            if source.polls_block:
-                enumerated.traits.blocking_sources.append(spec.state_name)
     supervisor.report(Report(enumerated=enumerated))
 
 

@@ -10,17 +10,17 @@ from contextlib import closing
 from functools import partial
 
 from tailrace.connectors.api.destinations import destination_of, options_for_tickets
+from tailrace.connectors.api.history import check_history
 from tailrace.dataflow.errors import OptionError, RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.protos import plan_pb2
 from tailrace.protos.control_pb2 import (
-    CheckSinks,
+    CheckEdit,
     Failure,
     Job,
     Recommit,
     Recommitted,
     Report,
-    SinksChecked,
 )
 from tailrace.worker.tasks.sinks import REJECTS_SINK, Sinks, sinks_in
 from tailrace.worker.tasks.supervisor import Supervisor
@@ -109,9 +109,11 @@ def _successor(
     return (renamed, False) if renamed else (namesake, True)
 
 
-def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None:
-    """Report why the sinks of a later version could not start. That fails no attempt."""
-    checked, job = SinksChecked(number=order.number), Job.FromString(running.SerializeToString())
+def check_edit(order: CheckEdit, running: Job, supervisor: Supervisor) -> None:
+    """Report what stands in the way of a later version. That fails no attempt."""
+    checked, job = check_history(order.backfill, order.replayed), Job()
+    checked.number = order.number
+    job.CopyFrom(running)
     job.plan.CopyFrom(order.plan)
     job.is_first_start = True  # A server that cannot be reached is likely a mistake in the edit.
     for name in order.tables:
@@ -120,4 +122,4 @@ def check_sinks(order: CheckSinks, running: Job, supervisor: Supervisor) -> None
                 sinks.named(name).check()
         except Exception as error:
             checked.problems.append(f"{name}: {failure_of(error).message}")
-    supervisor.report(Report(sinks_checked=checked))
+    supervisor.report(Report(edit_checked=checked))

@@ -24,6 +24,7 @@ from tailrace.worker.operators.scalar.project import Project
 from tailrace.worker.operators.scalar.python_call import PythonCall
 from tailrace.worker.operators.scalar.row_errors import DeferredErrors, RejectErrors, ScalarOperator
 from tailrace.worker.operators.scalar.unnest import Unnest
+from tailrace.worker.operators.spool import Spool
 from tailrace.worker.operators.window.assign import AssignWindows
 from tailrace.worker.operators.window.event_time import RejectLate
 from tailrace.worker.operators.window.session_aggregate import SessionAggregate
@@ -127,6 +128,7 @@ _OPERATORS: dict[str, Build] = {
     "tally": lambda n, c: (LogHistory if n.tally.key_count else KeylessMaterializer)(n, c),
     "mirror": CdcMaterializer,
     "ledger": RetractionFilter,
+    "spool": Spool,
     "final_table": FinalTable,
     "correction": lambda n, c: Correction(n, c, build_operator, build_reader),
     "last_seen": lambda n, c: LastSeen(n, c, build_operator),

@@ -59,7 +59,8 @@ def urgency_of(
     plan, time = job.plan, source.event_time
     bounds = [_GATHERING_SECONDS, math.inf if allowed_seconds is None else allowed_seconds]
     # The end of a run waits for the last rows, and a rate limit would spread them past a barrier.
-    if is_awaited or source.bounded or job.is_scheduled or source.rate_limit:
+    is_ending = source.bounded or job.is_scheduled or job.HasField("backfill")
+    if is_awaited or is_ending or source.rate_limit:
         bounds.append(_PROMPT_SECONDS)
     # In these cases the time at which a row is read plays a part in the answer.
     if time.follows_clock:

@@ -32,12 +32,9 @@ class OpenReaders:
     def poll(self, split: LiveSplit, max_records: int) -> Polled:
         if len(self._busy) > MAX_BUSY_READERS:
             self.close_one(max(self._busy - {split}, key=lambda other: other.watermark_us))
-        if (reader := self._open.get(split)) is None:
-            start = Split(split.id, split.position)
-            reader = self._open[split] = self._source.open(start, self._columns, self._metadata)
-        polled = fetch(reader, max_records)
+        polled = fetch(self._reader_of(split), max_records)
         if polled is NoRows.ENDED or polled is NoRows.DORMANT:
-            self.close_one(split)
+            self._put_away(split)
         elif polled is NoRows.CAUGHT_UP or polled.caught_up:
             self._busy.discard(split)
         else:
@@ -57,6 +54,15 @@ class OpenReaders:
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
+
+    def _reader_of(self, split: LiveSplit) -> Reader:
+        if split not in self._open:
+            start = Split(split.id, split.position)
+            self._open[split] = self._source.open(start, self._columns, self._metadata)
+        return self._open[split]
+
+    def _put_away(self, split: LiveSplit) -> None:
+        self.close_one(split)
 
 
 _FULL_BYTES = 8 << 20

@@ -167,15 +167,23 @@ class SplitPool:
         return bool(self._dormant.splits)
 
     def awaken(
-        self, ask: Callable[[Collection[Split]], Collection[str]], now: float, idle_floor_us: int
+        self,
+        ask: Callable[[Collection[Split]], Collection[str]],
+        now: float,
+        idle_floor_us: int,
+        *,
+        are_idle: bool = False,
     ) -> None:
-        """Ask which dormant splits have more to read. For the others, that counts as a poll."""
+        """Ask which dormant splits have more to read. For the others, that counts as a poll.
+
+        If they `are_idle`, they move up to the floor however briefly they have been silent.
+        """
         ids = ask(self._dormant.positions.values())
         self.pages.remove(ids)
         for split in self._dormant.remove(ids):
             self.active[split.id] = split
             heapq.heappush(self._lingering, (now, next(self._turns), split))
-        if self._dormant.pass_time(now - self._idle_timeout, idle_floor_us):
+        if self._dormant.pass_time(now if are_idle else now - self._idle_timeout, idle_floor_us):
             self._highest_us = max(self._highest_us, idle_floor_us)
 
     def progress(self) -> SourceProgress:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tailrace.connectors import Chunk, NoRows, Source
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
-from tailrace.protos.control_pb2 import TableProgress
+from tailrace.protos.control_pb2 import SourceProgress, TableProgress
 from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.chunks import ChunkProcessor
 from tailrace.worker.sources.linger import Linger, LingerGrid, Urgency
@@ -127,8 +127,14 @@ class SubtaskReader:
         while self.pool.lowest_busy_us() is not None:
             self._read_round(iter([self.pool.take_busy()]), has_lingered=False)
 
+    def progress(self) -> SourceProgress:
+        """The watermarks of the splits, for the controller."""
+        progress = self.pool.progress()
+        progress.is_opening = bool(self.unanswered)
+        return progress
+
     def snapshots(self, promised_us: int) -> list[SourceSnapshot]:
-        """Every split's position, for a checkpoint."""
+        """Every split's position, for a checkpoint. The last part has the watermark."""
         self._readers.save_positions()
         name = self._spec.state_name
         active = [split.state(self._watermarks.of(split)) for split in self.pool.active.values()]

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tailrace.connectors import PushSource, Source, Split
@@ -18,6 +18,7 @@ from tailrace.protos.control_pb2 import (
     Cancel,
     ObsoleteSplits,
     ReadNow,
+    ReadUpTo,
     Report,
     SourceProgress,
     SplitStatus,
@@ -27,11 +28,12 @@ from tailrace.protos.control_pb2 import (
 from tailrace.worker.exchange import inbox
 from tailrace.worker.sources.chunks import Validator
 from tailrace.worker.sources.linger import Urgency
+from tailrace.worker.sources.replay import ReplayReader
 from tailrace.worker.sources.subtask_reader import SubtaskReader
 from tailrace.worker.sources.watermarks import ClockWatermarks, Watermarks
 from tailrace.worker.tasks.chain import Chain
 
-SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | Barrier | Cancel
+SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | ReadUpTo | Barrier | Cancel
 
 # Working out the progress looks at every lingering split, so it is not done after each small round.
 _PROGRESS_SECONDS = 0.005
@@ -87,6 +89,8 @@ class SourceTask:
         urgency: Urgency,
         closed_until_us: int,
         credit: Callable[[], int | None],
+        *,
+        accepts_gaps: bool = False,
     ) -> None:
         """`credit` gives how many more rows the sinks want, if they have a limit."""
         self._chain = chain
@@ -103,8 +107,11 @@ class SourceTask:
         if spec.bad_data == spec.FAIL:
             source.vet = lambda chunk: self._validator.problems_of(chunk)
         source.rest_seconds = urgency.longest_linger_seconds
-        self._reader = SubtaskReader(chain, source, self._watermarks, credit, urgency)
-        self._is_reading = self._table_has_caught_up = False
+        reader: Callable[..., SubtaskReader] = SubtaskReader
+        if spec.is_replayed:
+            reader = partial(ReplayReader, accepts_gaps=accepts_gaps)
+        self._reader = reader(chain, source, self._watermarks, credit, urgency)
+        self._is_reading = self._table_has_caught_up = self._has_ended = False
         self._saved: list[SourceSnapshot] = []
         self._promised_us = BEGINNING
         self._read_now = 0
@@ -133,7 +140,7 @@ class SourceTask:
 
     def acknowledge(self) -> None:
         """Tell the source that the latest barrier's checkpoint is complete. Thread-safe."""
-        if not self._source.wants_acknowledge:
+        if self._spec.is_replayed or not self._source.wants_acknowledge:
             return
         if splits := [Split(s.id, s.position, s.finished) for p in self._saved for s in p.splits]:
             self._source.acknowledge(splits)
@@ -174,12 +181,17 @@ class SourceTask:
                 self._reader.add(order.splits)
             case ObsoleteSplits():
                 self._reader.pool.drop(set(order.ids))
+                if self._chain.task.subtask == 0:
+                    self._chain.counts_of(self._spec.table.name).forgotten_splits += len(order.ids)
+            case ReadUpTo() if isinstance(self._reader, ReplayReader):
+                self._reader.read_up_to(order)
             case TableProgress() if order.state_name != self._spec.state_name:
                 self._watermarks.follow_joined(order)
             case TableProgress():
                 self._reader.follow(order)
                 self._table_has_caught_up = order.has_caught_up
-                if order.watermark_us != END:
+                self._has_ended = order.watermark_us == END
+                if not self._has_ended:
                     self._promised_us = order.watermark_us
                 # The table's watermark, not this subtask's own: a split may yet be added at it.
                 with self._chain.meter.busy():
@@ -195,6 +207,7 @@ class SourceTask:
                     if order.close_windows:
                         self._chain.advance(END)
                     self._saved = self._reader.snapshots(self._promised_us)
+                    self._saved[-1].has_ended = self._has_ended or order.close_windows
                     # The table's word comes with the watermark that releases its backlog's results.
                     is_behind = self._reader.pool.is_behind or not self._table_has_caught_up
                     passed = inbox.Barrier(order.checkpoint, is_behind=is_behind)
@@ -219,9 +232,8 @@ class SourceTask:
         """Tell the controller of any change, and say when there may be more to tell."""
         if (now := time.monotonic()) < self._progress_due_at:
             return self._progress_due_at
-        progress = self._reader.pool.progress()
+        progress = self._reader.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
-        progress.is_opening = bool(self._reader.unanswered)
         if self._needs_read_now:
             progress.read_now = self._read_now
         self._watermarks.tick(progress)
@@ -238,7 +250,7 @@ class SourceTask:
 
     def _is_urgent(self, progress: SourceProgress) -> bool:
         """Whether the controller, or a result, waits for this report."""
-        if self._spec.bounded or (
+        if (self._spec.bounded or self._spec.is_replayed) or (
             self._urgency.watermark_closes_results and not self._urgency.gathers
         ):
             return True

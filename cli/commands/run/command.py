@@ -9,6 +9,7 @@ import typer
 
 from tailrace.cli.arguments.options import (
     AllowStateLossOption,
+    BackfillOption,
     KeepStateOption,
     NameOption,
     Output,
@@ -34,6 +35,7 @@ from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
 
 
 def run(
+    ctx: typer.Context,
     file: FileArgument = None,
     inline: InlineOption = None,
     sets: SetOption = None,
@@ -84,6 +86,11 @@ def run(
     keep_open: Annotated[
         bool, typer.Option("--keep-open", help="Leave windows open at the end, for the next run.")
     ] = False,
+    backfill: BackfillOption = False,
+    rebuild: Annotated[
+        bool,
+        typer.Option("--rebuild", help="Compute all the state again, and correct the sinks."),
+    ] = False,
     allow_state_loss: AllowStateLossOption = False,
     keep_state: KeepStateOption = False,
     output: OutputOption = None,
@@ -119,8 +126,9 @@ def run(
         checkpoint_interval = own.get("checkpoint_interval", "10s")
     if overwrite and not fresh:
         raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
-    if keep_state and fresh:
-        raise UsageError("--fresh drops all state, so it cannot go with --keep-state.")
+    for flag in ("keep_state", "backfill", "rebuild"):
+        if fresh and ctx.params[flag]:
+            raise UsageError(f"--fresh drops all state, so it cannot go with --{flag.replace('_', '-')}.")
     if workers and parallelism and workers > parallelism:
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)
@@ -140,6 +148,7 @@ def run(
 
     from tailrace.cli.commands.run.session import run_in_terminal
     from tailrace.compiler.syntax.script_secrets import sealed_script
+    from tailrace.controller.edits.effects import Rebuild
     from tailrace.controller.protocol.records import Settings
     from tailrace.runtime.local import RunRequest
     from tailrace.workflows.definition import workflows_of
@@ -167,6 +176,7 @@ def run(
         fresh=fresh,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
+        rebuild=Rebuild.of(backfills=backfill, rebuilds=rebuild),
         ports=_ports(port, grpc_port) if workflows_of(plan) else None,
     )
     raise typer.Exit(asyncio.run(run_in_terminal(request, signals)))

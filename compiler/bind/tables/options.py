@@ -61,6 +61,7 @@ class EngineSinkOptions(Options):
     """The options that only sinks have, which the engine handles."""
 
     reconcile: bool = False
+    history: bool = False
 
 
 _ENGINE_OPTIONS = option_names(EngineOptions)
@@ -190,7 +191,7 @@ class TableOptions:
         values = {
             key: references.expand(text, required=False) for key, text in self._own(side).items()
         }
-        reconcile = self._reconciles(side)
+        reconcile = self._sink_options(side).reconcile
         with self.blaming_options():
             for name in values.keys() & set(_ENGINE_OPTIONS) - set(
                 option_names(kind.options_model)
@@ -230,17 +231,18 @@ class TableOptions:
             secret_options=secret_options(self._values["connector"], self._own(side)),
             schema=schema_to_bytes(schema),
             primary_key=self._key_among(schema.names),
-            reconcile=self._reconciles(side),
+            reconcile=self._sink_options(side).reconcile,
+            wants_history=self._sink_options(side).history,
         )
 
-    def _reconciles(self, side: Side) -> bool:
+    def _sink_options(self, side: Side) -> EngineSinkOptions:
         given = {key: self._values[key] for key in _SINK_OPTIONS if key in self._values}
         with self.blaming_options():
             for name in given if side == "source" and "sink" not in self.used_as else ():
                 raise OptionError(name, f"The option '{name}' is only for tables that are written.")
             options = parse_options(EngineSinkOptions, given)
         assert isinstance(options, EngineSinkOptions)
-        return options.reconcile and side == "sink"
+        return options if side == "sink" else EngineSinkOptions()
 
     def engine_settings(self) -> pb.Source:
         """The parts of a plan's source that the engine's options decide."""

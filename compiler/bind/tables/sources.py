@@ -50,6 +50,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
     settings.state_name = digest(table.name.key, options.identity)
     settings.bounded, settings.runs_python = source.bounded, source.runs_python
     settings.can_replay, settings.preview_harm = source.can_replay, source.preview_harm or ""
+    settings.has_history = source.has_history
     settings.table.changes = source.emits_changes or source.emits_edits
 
     columns = _SourceColumns(source, Scan((), settings, (), {}, {}, None, False), schema)

@@ -7,7 +7,7 @@ from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.server.api import PREFIX
-from tailrace.controller.server.api.requests import RollbackRequest, StartRequest, Update
+from tailrace.controller.server.api.requests import RebuildRequest, RollbackRequest, StartRequest, Update
 from tailrace.controller.server.pipelines import deletion, dispatch, savepoints, updating
 from tailrace.controller.server.pipelines.registry import PipelineRegistry, snapshot_of
 from tailrace.controller.server.pipelines.updating import Effect
@@ -33,6 +33,12 @@ class Commands(Protocol):
 
     async def rollback(self, request: RollbackRequest) -> Effect:
         """Make a new version from an earlier one."""
+
+    async def rebuild(self, request: RebuildRequest) -> Effect:
+        """Backfill all the state with unchanged SQL, as a new version."""
+
+    async def cancel_backfill(self) -> None:
+        """Give up the backfill that is under way."""
 
     async def stop(self, intent: Intent) -> None:
         """Stop, in the way that the intent says."""
@@ -90,6 +96,13 @@ class PipelineCommands(Commands):
     async def rollback(self, request: RollbackRequest) -> Effect:
         driver = await self._driver_to_change()
         return await updating.rollback(driver, request, self._registry.compiler)
+
+    async def rebuild(self, request: RebuildRequest) -> Effect:
+        driver = await self._driver_to_change()
+        return await updating.rebuild(driver, request, self._registry.compiler)
+
+    async def cancel_backfill(self) -> None:
+        await updating.cancel_backfill(await self._driver_to_change())
 
     async def stop(self, intent: Intent) -> None:
         driver = await self._driver_to_change()

@@ -1,5 +1,7 @@
 """Deleting a served pipeline: stop it, check that no rows would be lost, and remove it."""
 
+import contextlib
+
 from tailrace.controller.checkpoints.deletion import (
     count_unread_events,
     push_sources_of,
@@ -10,7 +12,8 @@ from tailrace.controller.checkpoints.deletion import (
 from tailrace.controller.checkpoints.state_folder import no_such_pipeline
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.protocol.events import Stop
+from tailrace.controller.protocol.events import CancelBackfill, Stop
+from tailrace.controller.protocol.pipeline import Stage
 from tailrace.controller.protocol.records import Intent, Status
 from tailrace.controller.server.pipelines import dispatch
 from tailrace.dataflow.errors import ConflictError
@@ -23,6 +26,10 @@ async def stop_for_deletion(driver: Driver, *, force: bool) -> None:
     """Order the stop that precedes a deletion: a drain, if a push source has unread events."""
     if driver.is_being_deleted:
         return
+    if driver.state.active_backfill:
+        await dispatch.wait(driver, lambda s: s.backfilling.stage is not Stage.SWITCHING)
+        with contextlib.suppress(ConflictError):  # It has switched.
+            await dispatch.order(driver, CancelBackfill())
     if not force and await _may_hold_events(driver):
         await dispatch.drain(driver)
     else:
@@ -55,6 +62,7 @@ async def delete_once_stopped(
 ) -> None:
     """Wait for the stop, then delete the pipeline. Only `force` gives up rows that it holds."""
     await dispatch.wait(driver, lambda s: s.is_terminal or s.intent is Intent.RUN, seconds)
+    await dispatch.wait(driver, lambda state: state.backfill is None, dispatch.STORE_SECONDS)
     async with driver.locked():
         kept = await run_in_own_thread(driver.store.checkpoints)
         _check_deletable(controller, driver, force=force)

@@ -147,7 +147,7 @@ class PipelineRegistry:
         for driver in drivers:
             driver.command(Suspend())
         for driver in drivers:
-            await driver.until(lambda state: state.attempt is None and not state.saving.in_flight)
+            await driver.until(lambda state: state.is_idle)
         if self._background:  # The next server would not know of them.
             await asyncio.wait(self._background, timeout=STORE_SECONDS)
 
@@ -157,7 +157,7 @@ def snapshot_of(driver: Driver) -> StatusSnapshot:
     state, progress, now = driver.state, driver.progress, asyncio.get_running_loop().time()
     waiting_for = progress.obstacle(state, now) or progress.slowest_split()
     return StatusSnapshot(
-        driver.id, driver.name, driver.controller, state.record, progress, waiting_for
+        driver.id, driver.name, driver.controller, state.record, progress, waiting_for, driver.backfill_view()
     )
 
 

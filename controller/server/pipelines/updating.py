@@ -11,13 +11,16 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import Edit, assess, refuse_losses
-from tailrace.controller.protocol.events import Reconfigure
+from tailrace.controller.edits.effects import Edit, Rebuild, advice_on, assess, refuse_losses
+from tailrace.controller.edits.stored_plans import has_same_script
+from tailrace.controller.protocol.commands import during_backfill
+from tailrace.controller.protocol.events import BeginBackfill, CancelBackfill, Reconfigure
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
-from tailrace.controller.protocol.records import Settings, Status
+from tailrace.controller.protocol.records import Backfill, Settings, Status
 from tailrace.controller.server.api.requests import (
     REQUEST_SETTINGS,
+    RebuildRequest,
     RollbackRequest,
     Script,
     UdfFile,
@@ -26,19 +29,19 @@ from tailrace.controller.server.api.requests import (
 )
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.pipelines import savepoints
-from tailrace.controller.server.pipelines.dispatch import check_not_being_deleted, order, wait
+from tailrace.controller.server.pipelines.checking import check_sinks, history_gaps
+from tailrace.controller.server.pipelines.dispatch import STORE_SECONDS, check_not_being_deleted, order, wait
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.control_pb2 import CheckSinks, Order
+from tailrace.protos.control_pb2 import CheckEdit, Order
 from tailrace.protos.plan_pb2 import Plan
 
 # An update may be what fixes a pipeline that cannot checkpoint, so an older one will do.
 _CHECKPOINT_SECONDS = 5.0
-_SINK_CHECK_SECONDS = 40.0
 
 
 class Effect(BaseModel):
@@ -49,10 +52,16 @@ class Effect(BaseModel):
     new: list[str]
     dropped: list[str]
     losses: list[str] = Field(description="What needs `allow_state_loss`.")
+    advice: str | None = Field(description="How to go on, if there are losses.")
+    backfills: list[str] = Field(description="The sources that a backfill reads first, if any.")
 
     @classmethod
     def of(cls, edit: Edit, changed: list[str]) -> Self:
-        return cls.model_validate(vars(edit) | {"changed": changed})
+        nodes = edit.backfill.nodes if edit.backfill else ()
+        read = [node.source.table.name for node in nodes if node.HasField("source")]
+        advice = _advice(edit) if edit.losses else None
+        own = {"changed": changed, "advice": advice, "backfills": read}
+        return cls.model_validate(vars(edit) | own)
 
 
 async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
@@ -77,6 +86,21 @@ async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler)
         return await make_version(driver, changes, request, f"rollback to {request.version}")
 
 
+async def rebuild(driver: Driver, request: RebuildRequest, compiler: Compiler) -> Effect:
+    """Compile the pipeline's script anew, and backfill all its state as the next version."""
+    async with driver.locked():
+        current = driver.state.settings
+        changes = await _compiled(script_of(current), compiler, _inferred(driver, current))
+        options = UpdateOptions(**dict(request))
+        return await make_version(driver, changes, options, "rebuild", Rebuild.EVERYTHING)
+
+
+async def cancel_backfill(driver: Driver) -> None:
+    """Give up the pipeline's backfill, and wait a little for what it held to be released."""
+    await order(driver, CancelBackfill())
+    await wait(driver, lambda state: state.backfill is None, STORE_SECONDS)
+
+
 async def rescale(driver: Driver, parallelism: int) -> None:
     """Change the parallelism, which makes no version."""
     settings = driver.state.settings.with_changes({"parallelism": parallelism})
@@ -95,7 +119,10 @@ async def changes_of_update(
     kept = before.variables if update.keep_variables else {}
     given |= {"variables": {**kept, **update.variables}, "filename": update.filename}
     script = script_of(before).model_copy(update=given)
-    return update.changes() | await _compiled(script, compiler, inferred)
+    changes = await _compiled(script, compiler, inferred)
+    if has_same_script(before, replace(before, **changes)):
+        changes["plan"] = before.plan
+    return update.changes() | changes
 
 
 async def version_of(name: str, store: PipelineStore, current: Settings, number: int) -> Settings:
@@ -129,45 +156,22 @@ async def _compiled(
 def check_state_loss(name: str, edit: Edit, options: UpdateOptions) -> None:
     """Refuse an edit that loses state, unless that is allowed or this is a dry run."""
     if not (options.allow_state_loss or options.dry_run):
-        advice = "Accept this with --allow-state-loss, or submit the script as a new pipeline."
-        refuse_losses(name, edit.losses, advice)
+        refuse_losses(name, edit.losses, _advice(edit))
 
 
-async def check_sinks(driver: Driver, plan: Plan) -> None:
-    """Refuse a plan if one of its new or changed sinks could not start.
-
-    A worker of the running version checks, since the server may lack its network, files and
-    secrets.
-    """
-    running, current = driver.state.attempt, driver.state.settings.plan
-    known = [node.sink.table for node in current.nodes if node.HasField("sink")]
-    tables = [node.sink.table for node in plan.nodes if node.HasField("sink")]
-    is_elsewhere = plan.base_folder != current.base_folder
-    changed = [table.name for table in tables if is_elsewhere or table not in known]
-    if not (changed and isinstance(running, Execution)):
-        return
-    check = CheckSinks(number=secrets.randbits(63), plan=plan, tables=changed)
-    attempts = driver.state.attempts_begun
-    driver.send(running.workers[0], Order(attempt=running.attempt, check_sinks=check))
-
-    def is_answered() -> bool:
-        return driver.sinks_checked.number == check.number
-
-    def is_over(_: object) -> bool:
-        state = driver.state
-        return is_answered() or state.attempt is None or state.attempts_begun != attempts
-
-    if not await wait(driver, is_over, _SINK_CHECK_SECONDS):
-        problems = [f"{', '.join(changed)}: There was no answer in {_SINK_CHECK_SECONDS:.0f} s."]
-    else:  # An attempt that has ended needs no protection.
-        problems = list(driver.sinks_checked.problems) if is_answered() else []
-    if problems:
-        listed = "".join(f"  - {problem}\n" for problem in problems)
+def check_version(name: str, current: int, options: RebuildRequest) -> None:
+    """Refuse a change whose author has not seen the latest version."""
+    if options.expected_version not in (None, current):
         raise ConflictError(
-            f"The new version of {driver.name} could not write to its sinks.\n{listed}"
-            "Nothing was changed, and the earlier version runs on. If the check fails only because "
-            "that version is running, stop the pipeline and then update it."
+            f"The pipeline {name} is at version {current}, but this change was made to version "
+            f"{options.expected_version}. Nothing was changed. See what is new with `tailrace "
+            f"versions {name} --json`, and make the change again."
         )
+
+
+def _advice(edit: Edit) -> str:
+    others = "accept this with --allow-state-loss, or submit the script as a new pipeline."
+    return advice_on(edit, others)
 
 
 def script_of(settings: Settings) -> Script:
@@ -188,39 +192,77 @@ def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
 
 
 async def make_version(
-    driver: Driver, changes: Mapping[str, Any], options: UpdateOptions, origin: str
+    driver: Driver,
+    changes: Mapping[str, Any],
+    options: UpdateOptions,
+    origin: str,
+    rebuild: Rebuild = Rebuild.NOTHING,
 ) -> Effect:
-    """Check the changes, pin a checkpoint, and switch to a new version. Needs the driver's lock."""
+    """Check the changes, and switch to a new version or begin its backfill. Needs the lock."""
     check_not_being_deleted(driver)
+    await wait(driver, lambda s: s.active_backfill or not s.backfill, STORE_SECONDS)
+    check_version(driver.name, driver.state.settings.version, options)
+    rebuild = Rebuild.WHAT_IT_NEEDS if options.backfill else rebuild
     plan, attempts = changes.get("plan", driver.state.settings.plan), driver.state.attempts_begun
     await run_in_own_thread(check_workflow_names, driver.store.database, driver.name, plan)
     before = await _state_to_keep(driver) if "plan" in changes else plan
-    edit = await _assess(driver, before, plan, options)
+    edit = await _assess(driver, before, plan, options, rebuild)
+    effect, settings = _preview(driver, edit, changes)
+    if driver.state.active_backfill:
+        raise ConflictError(f"The pipeline {driver.name} cannot be changed now. {during_backfill(driver.state)}")
+    check_state_loss(driver.name, edit, options)
     await check_sinks(driver, plan)
-    effect, _ = _preview(driver, edit, changes)
+    if edit.backfill is not None:
+        settings = _numbered(driver, settings, changes, origin)
+        return await _begin_backfill(driver, edit, settings, effect.changed, options)
     if options.dry_run or not effect.changed:
         return effect
     outgoing = _wanted(driver.state)
     pinned = await _pin(driver, outgoing.version + 1)
     await run_in_own_thread(driver.store.keep_version, Version(outgoing, pinned))
     if driver.state.attempts_begun != attempts:  # It may have read rows meanwhile.
-        edit = await _assess(driver, driver.state.settings.plan, plan, options)
+        edit = await _assess(driver, driver.state.settings.plan, plan, options, rebuild)
+        if edit.backfill is not None:
+            return await make_version(driver, changes, options, origin, rebuild)
+        check_state_loss(driver.name, edit, options)
     effect, settings = _preview(driver, edit, changes)
-    # A replica takes its set's number and time.
-    version = changes.get("version", outgoing.version + 1)
-    created_at = changes.get("created_at", time.time())
-    settings = replace(settings, version=version, origin=origin, created_at=created_at)
-    await order(driver, Reconfigure(settings))
+    await order(driver, Reconfigure(_numbered(driver, settings, changes, origin)))
     return effect
 
 
-async def _assess(
-    driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions
-) -> Edit:
-    current, keep_state = driver.state.settings.plan, options.keep_state
-    edit = await run_in_own_thread(assess, before, plan, keep_state=keep_state, current=current)
+async def _begin_backfill(
+    driver: Driver, edit: Edit, settings: Settings, changed: list[str], options: UpdateOptions
+) -> Effect:
+    assert edit.backfill is not None
+    await wait(driver, lambda state: driver.progress.latest or state.is_terminal, STORE_SECONDS)
+    branch, latest = driver.state.settings.branch, driver.progress.latest
+    if latest is None or (branch and branch.lineage == latest.lineage):
+        raise ConflictError(
+            f"The pipeline {driver.name} has yet to take its first checkpoint, up to which a "
+            "backfill would read. Try again once it is running."
+        )
+    backfill = Backfill(secrets.token_hex(4), settings, edit.backfill, options.allow_state_loss)
+    edit.lose_history(await history_gaps(driver, backfill))
     check_state_loss(driver.name, edit, options)
-    return edit
+    if not options.dry_run:
+        await order(driver, BeginBackfill(backfill))
+    return Effect.of(edit, changed or ["state"])
+
+
+def _numbered(
+    driver: Driver, settings: Settings, changes: Mapping[str, Any], origin: str
+) -> Settings:
+    """The settings as the next version. A replica takes its set's number and time."""
+    version = changes.get("version", driver.state.settings.version + 1)
+    created_at = changes.get("created_at", time.time())
+    return replace(settings, version=version, origin=origin, created_at=created_at)
+
+
+async def _assess(
+    driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions, rebuild: Rebuild
+) -> Edit:
+    how = {"keep_state": options.keep_state, "current": driver.state.settings.plan}
+    return await run_in_own_thread(partial(assess, before, plan, rebuild=rebuild, **how))
 
 
 def _preview(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Effect, Settings]:

@@ -23,12 +23,13 @@ from tailrace.controller.replicas.status import status_of_replica, status_of_set
 from tailrace.controller.replicas.store import Change, change_set, find_replicas
 from tailrace.controller.server.api import PREFIX
 from tailrace.controller.server.api.requests import (
+    RebuildRequest,
     RollbackRequest,
     StartRequest,
     Update,
     UpdateOptions,
 )
-from tailrace.controller.server.pipelines import savepoints, updating
+from tailrace.controller.server.pipelines import checking, savepoints, updating
 from tailrace.controller.server.pipelines.commands import Commands, PipelineCommands
 from tailrace.controller.server.pipelines.dispatch import REQUEST_SECONDS, being_deleted
 from tailrace.controller.server.pipelines.updating import Effect
@@ -91,6 +92,12 @@ class ReplicaSetCommands(Commands):
         compiler = self._registry.compiler
         changes = await updating.changes_of_rollback(earlier, compiler, earlier.plan.inferred)
         return await self._revise(changes, request, f"rollback to {number}", None)
+
+    async def rebuild(self, request: RebuildRequest) -> Effect:
+        raise _no_backfill(self._stored)
+
+    async def cancel_backfill(self) -> None:
+        raise _no_backfill(self._stored)
 
     async def stop(self, intent: Intent) -> None:
         await self._pursue(intent)
@@ -186,6 +193,7 @@ class ReplicaSetCommands(Commands):
         """Check new settings or a new number of replicas, and make them the desired state."""
         stored = self._stored
         before, earlier = stored.record.settings, stored.desired
+        updating.check_version(stored.name, before.version, options)
         plan = changes.get("plan", before.plan)
         edit = await run_in_own_thread(assess, before.plan, plan, keep_state=options.keep_state)
         plan = edit.plan
@@ -236,7 +244,7 @@ class ReplicaSetCommands(Commands):
         for replica in self._stored.desired.staying:
             driver = self._registry.find(replica_name(self._stored.name, replica.index))
             if driver is not None and driver.state.status is Status.RUNNING:
-                await updating.check_sinks(driver, plan_of_replica(plan, replica.index))
+                await checking.check_sinks(driver, plan_of_replica(plan, replica.index))
                 break
 
     async def _command(self, change: Change, message: str) -> None:
@@ -364,3 +372,10 @@ def _check_ports_are_free(
                 f"{row.name} would move to port {min(taken)} while {other.name} has it. Pick ports "
                 "that the set does not use, or stop it first. Nothing was changed."
             )
+
+
+def _no_backfill(stored: StoredPipeline) -> ConflictError:
+    return ConflictError(
+        f"The replica set {stored.name} cannot be backfilled: its replicas keep no history of the "
+        "events that were posted to them."
+    )

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
+from tailrace.controller.driver.driver import BACKFILL_OF
 from tailrace.controller.protocol import ownership
 from tailrace.controller.scheduling.scheduler import Member
 from tailrace.controller.server import targets
@@ -34,6 +35,7 @@ class Worker(BaseModel):
 
     @classmethod
     def of(cls, member: Member, names_by_id: Mapping[str, str]) -> Self:
+        ids = (each.partition(BACKFILL_OF)[0] for each in member.pipelines)
         return cls(
             id=member.hello.worker,
             host=member.hello.host,
@@ -42,7 +44,7 @@ class Worker(BaseModel):
             free_slots=member.free_slots,
             memory_bytes=member.hello.memory_bytes,
             free_memory_bytes=member.free_memory_bytes,
-            pipelines=sorted(names_by_id[each] for each in member.pipelines if each in names_by_id),
+            pipelines=sorted({names_by_id[each] for each in ids if each in names_by_id}),
             leaving=member.is_leaving,
         )
 

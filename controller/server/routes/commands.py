@@ -49,6 +49,20 @@ async def rollback(to: requests.RollbackRequest, target: Target) -> Updated:
     return Updated(**dict(await target.status()), effect=effect)
 
 
+@router.post("/rebuild")
+async def rebuild(target: Target, how: requests.RebuildRequest | None = None) -> Updated:
+    """Begin a backfill of all the state, with the same SQL. The status then has `backfill`."""
+    effect = await target.rebuild(how or requests.RebuildRequest())
+    return Updated(**dict(await target.status()), effect=effect)
+
+
+@router.delete("/backfill")
+async def cancel_backfill(target: Target) -> FullStatus:
+    """Give up the backfill that is under way. The running version stays."""
+    await target.cancel_backfill()
+    return await target.status()
+
+
 @router.delete("", status_code=204, responses=_BEGUN)
 async def delete(target: Target, force: bool = False, wait: Wait = True) -> Response:
     """Stop it gracefully, or at once with `force`, then delete its checkpoints, rejects and log."""
