@@ -33,6 +33,25 @@ class _Rows(TypedDict):
     """Bad rows under bad_data = 'drop'."""
 
 
+class Backfill(TypedDict):
+    """A backfill that is under way."""
+
+    version: int
+    """The version that it will switch to."""
+    stage: Literal["catching_up", "switching", "paused"]
+    started_at: str | None
+    tables: list[str]
+    """The sources that it reads."""
+    rows_read: int
+    rows_to_read: int
+    """What the running version has read of those. A snapshot may have fewer."""
+    state_bytes: int
+    restarts: int
+    waiting_for: str | None
+    error: str | None
+    """Why it is recovering."""
+
+
 class PipelineSummary(_Rows):
     """A pipeline or a replica set, as it is listed."""
 
@@ -51,6 +70,8 @@ class PipelineSummary(_Rows):
     """The controller that owns it."""
     schedule: str | None
     next_run_at: str | None
+    backfill: Backfill | None
+    """Null unless one is under way."""
 
 
 class _Definition(TypedDict):
@@ -171,6 +192,10 @@ class Effect(TypedDict):
     dropped: list[str]
     losses: list[str]
     """What needs `allow_state_loss`."""
+    advice: str | None
+    """How to go on, if there are losses."""
+    backfills: list[str]
+    """The sources that a backfill reads first, if any."""
 
 
 class Updated(Status):

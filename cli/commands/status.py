@@ -9,8 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from tailrace.cli.arguments.options import JsonOption, UrlOption
-from tailrace.cli.printing import printable, heading, print_json, print_list, print_table, printable, shown
-from tailrace.cli.target import describe_backfill, FolderOption, NameArgument, server_or_folder, target_for
+from tailrace.cli.printing import heading, print_json, print_list, print_table, printable, shown
+from tailrace.cli.target import (
+    FolderOption,
+    NameArgument,
+    describe_backfill,
+    server_or_folder,
+    target_for,
+)
 from tailrace.dataflow.errors import RetryableError
 
 _FOLLOW_SECONDS = 0.5

@@ -34,12 +34,14 @@ DryRunOption = Annotated[
     bool,
     typer.Option(
         "--dry-run",
-        help="Only say what the sinks would see, and which state is kept. Exit 1 if it would be refused.",
+        help="Only say what sinks would see and what state is kept. Exit 1 if refused.",
     ),
 ]
 ExpectedVersionOption = Annotated[
     int | None,
-    typer.Option(metavar="N", min=0, help="Change nothing unless this is still the latest version."),
+    typer.Option(
+        metavar="N", min=0, help="Change nothing unless this is still the latest version."
+    ),
 ]
 ScheduleOption = Annotated[
     str | None,
@@ -224,7 +226,7 @@ def rebuild(
     no_wait: NoWaitOption = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
-    """Compute a pipeline's state again from its sources, while it runs on, and correct its sinks."""
+    """Compute a pipeline's state again from its sources while it runs, and correct its sinks."""
     client = waiting_client(url, timeout)
     if cancel:
         if dry_run or allow_state_loss or expected_version is not None:

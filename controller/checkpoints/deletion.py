@@ -117,4 +117,7 @@ def delete_from_folder(folder: StateFolder, name: str, *, force: bool) -> None:
             refuse_held_back_rows(name, storage, kept)
             refuse_unread_events(name, stored.record.settings, storage, store)
         store.delete()
-        remove_leftovers(name, stored.id, stored.record.settings, storage, kept)
+        settings, backfill = stored.record.settings, stored.record.backfill
+        if backfill:  # A table that only the new version reads may hold something upstream.
+            remove_leftovers(name, stored.id, backfill.settings, storage, kept)
+        remove_leftovers(name, stored.id, settings, storage, kept)

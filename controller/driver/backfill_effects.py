@@ -27,7 +27,9 @@ from tailrace.protos.plan_pb2 import Plan
 class BackfillExecutor(EffectExecutor):
     """The executor of one backfill, which has a fence and a folder within its pipeline's."""
 
-    def __init__(self, store: PipelineStore, storage: CheckpointStorage, backfill: Backfill) -> None:
+    def __init__(
+        self, store: PipelineStore, storage: CheckpointStorage, backfill: Backfill
+    ) -> None:
         """`store` and `storage` are the pipeline's."""
         own = BackfillStore(store, backfill.id)
 
@@ -84,7 +86,9 @@ class BackfillExecutor(EffectExecutor):
         self._forget_sources(stored, backfill, current)
         self.storage.folder_in(url).delete_all()
 
-    def _forget_sources(self, stored: StoredPipeline, backfill: Backfill, current: Settings) -> None:
+    def _forget_sources(
+        self, stored: StoredPipeline, backfill: Backfill, current: Settings
+    ) -> None:
         """Release what it holds upstream, but for the new tables that the pipeline now reads."""
         from tailrace.connectors.api.registry import forget_sources  # With Arrow.
 
@@ -94,7 +98,7 @@ class BackfillExecutor(EffectExecutor):
         forget_sources(tables, self._job_outside_attempts(stored))
 
     def check_of_history(self) -> tuple[CheckEdit, Manifest]:
-        """The question whether the sources have their history, and the checkpoint that it is about."""
+        """The question whether the sources have their history, and the checkpoint it is about."""
         stored = self._pipeline_store.read()
         latest = self._read_latest(stored)
         replayed = {n.source.state_name for n in self.backfill.plan.nodes if n.source.is_replayed}
@@ -155,4 +159,6 @@ def _identity(line: bytes) -> bytes:
     """What tells a reject from others, whichever version made it."""
     reject = json.loads(line)
     place = (reject["table"], reject["position"]) if reject["position"] else ()
-    return hashlib.blake2b(repr((reject["reason"], place, reject["row"])).encode(), digest_size=16).digest()
+    return hashlib.blake2b(
+        repr((reject["reason"], place, reject["row"])).encode(), digest_size=16
+    ).digest()

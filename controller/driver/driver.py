@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tailrace.controller.driver.backfill_effects import BackfillExecutor
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.driver.housekeeping import Housekeeping
+from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol import commands, lifecycle
 from tailrace.controller.protocol.coordinator import Waiting
@@ -45,12 +46,11 @@ from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.advice import for_server
-from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.dataflow.errors import ConflictError, MovedError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.threads import run_in_own_thread, spawn
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.control_pb2 import Job, Order, EditChecked
+from tailrace.protos.control_pb2 import EditChecked, Job, Order
 
 _CLEAN_UP_SECONDS = 10.0
 BACKFILL_OF = "-backfill-"
@@ -199,9 +199,9 @@ class Driver:
         """Wait for a terminal status to be stored, and for any backfill to end or pause."""
 
         def is_over(state: Pipeline) -> bool:
-            backfill = state.backfill
-            is_going = backfill and not (backfill.is_paused and backfill.outcome is None)
-            return state.is_terminal and state.is_idle and not (is_going and not state.backfilling.trouble)
+            is_paused = state.active_backfill and state.active_backfill.is_paused
+            may_leave = not state.backfill or is_paused or state.backfilling.trouble
+            return bool(state.is_terminal and state.is_idle and may_leave)
 
         await self.until(is_over)
 

@@ -1,7 +1,7 @@
 """Plans a backfill: the part of an edited plan that must be computed from the sources' history.
 
 That part runs beside the pipeline, with no sinks. At the switch its nodes and their state are added
-to the pipeline's checkpoint, and the edit is then an ordinary one that finds all the state it needs.
+to the pipeline's checkpoint. The edit is then an ordinary one, which finds all the state it needs.
 """
 
 import itertools
@@ -171,7 +171,9 @@ class _Planner:
 
     def _was_updating(self, sink: Node) -> bool:
         earlier = self.matching.sinks.get(sink.id)
-        return bool(earlier and earlier.updating and self.matching.has_rows(self.matching.old, earlier))
+        return bool(
+            earlier and earlier.updating and self.matching.has_rows(self.matching.old, earlier)
+        )
 
     def _owed(self, sink: Node) -> list[Route]:
         """The routes whose history a sink is to get, although no state holds it."""

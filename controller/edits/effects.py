@@ -96,6 +96,10 @@ def _with_backfill(matching: Matching, plan: Plan, rebuild: Rebuild) -> Edit:
     """Describe the edit as it will be at the switch, when the backfill's state is there."""
     backfill = plan_backfill(matching, plan, rebuilds=rebuild is Rebuild.EVERYTHING)
     if backfill is None:
+        new = matching.new
+        if rebuild is Rebuild.EVERYTHING and any(matching.has_rows(new, n) for n in new.stateful):
+            reasons = filter(None, (why_no_history(each.source, plan) for each in new.sources))
+            raise ConflictError(f"No state can be rebuilt. {' '.join(reasons)}")
         return _Assessment(matching, may_backfill=True).edit()
     both, _ = with_backfill(matching.old.plan, backfill, "0")
     started = {*matching.started, *(node.source.state_name for node in backfill.nodes)}
@@ -356,7 +360,10 @@ def _why_positions_go(matching: Matching, earlier: Node) -> str:
 
 def _read_again_as(matching: Matching, earlier: Node) -> str | None:
     """The new name of a table that was only renamed."""
-    table, known = earlier.source.table, {n.source.state_name for n in matching.old.sources if not n.is_backfilled}
+    table, known = (
+        earlier.source.table,
+        {n.source.state_name for n in matching.old.sources if not n.is_backfilled},
+    )
     for source in (n.source for n in matching.new.sources if n.source.state_name not in known):
         if (source.table.connector, source.table.options) == (table.connector, table.options):
             return source.table.name

@@ -178,7 +178,8 @@ class Matching:
     def _own_first(self, node: Node, candidates: list[Node]) -> list[Node]:
         """Put first a backfill's, then those that fed the node's sinks: a twin may be younger."""
         return sorted(
-            candidates, key=lambda each: (not each.is_backfilled, not self._shared_sinks(each, node))
+            candidates,
+            key=lambda each: (not each.is_backfilled, not self._shared_sinks(each, node)),
         )
 
     def _shared_sinks(self, earlier: Node, node: Node) -> set[str]:

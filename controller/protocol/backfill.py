@@ -11,6 +11,7 @@ checkpoint with the state of both, from which the new version starts.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from tailrace.controller.protocol import commands, events, execution, runs
 from tailrace.controller.protocol.coordinator import Waiting
@@ -19,6 +20,7 @@ from tailrace.controller.protocol.instructions import (
     Claim,
     ForBackfill,
     Instruction,
+    Level,
     Log,
     ReadLatest,
     Release,
@@ -33,6 +35,7 @@ from tailrace.controller.protocol.pipeline import (
     Step,
     drop_attempt,
     replace_attempt,
+    terminate,
 )
 from tailrace.controller.protocol.records import (
     Backfill,
@@ -137,21 +140,22 @@ class _Stepper:
         if self._now.stage is Stage.SWITCHING:
             if not state.is_suspended:
                 self._ask(Switch(self._backfill, state.settings, self._now.target_checkpoint))
-            return
-        if is_paused:
-            self._set(stage=Stage.CATCHING_UP)
-        if job is None:
+        elif job is None:
             if not is_paused and stored and stored.backfill == self._backfill:
                 self._ask(ReadLatest(is_final=False))
-            return
-        if job.has_failed:
-            return self._fail(job.error or "")
-        if self._now.stage is Stage.CATCHING_UP and job.target and job.target.is_final:
-            self._set(job=replace(job, target=replace(job.target, is_final=False)))
-        if is_paused != job.is_suspended:
-            self._set(job=replace(self._job, is_suspended=False), yields=False)
-            self._tell_job(events.Suspend() if is_paused else self._tick)
-        if not is_paused:
+        elif job.has_failed:
+            self._fail(job.error or "")
+        elif is_paused:
+            self._set(stage=Stage.CATCHING_UP, yields=False)
+            if not job.is_suspended:
+                self._tell_job(events.Suspend())
+        else:
+            assert job.target is not None
+            is_stale = job.target.is_final and self._now.stage is Stage.CATCHING_UP
+            if is_stale or job.is_suspended:  # The pipeline runs on after all.
+                target = replace(job.target, is_final=False)
+                self._set(job=replace(job, target=target, is_suspended=False))
+                self._tell_job(self._tick)
             self._catch_up()
 
     def _catch_up(self) -> None:
@@ -209,7 +213,9 @@ class _Stepper:
 
     def _switched(self) -> None:
         backfill = self._backfill
-        self._end(Outcome.SWITCHED, Log("info", f"Switched to version {backfill.settings.version}."))
+        self._end(
+            Outcome.SWITCHED, Log("info", f"Switched to version {backfill.settings.version}.")
+        )
         self._set(stage=Stage.DELIVERING)
         state = replace(self.state, transient_status=Status.RUNNING, failures_in_a_row=0)
         if state.terminal_status in (Status.FINISHED, Status.FAILED) and not backfill.is_paused:
@@ -218,8 +224,10 @@ class _Stepper:
         self.state = runs.ask(self.state, Cause.UPDATE)
 
     def _fail(self, reason: str) -> None:
-        stays = f"Version {self.state.settings.version} stays as it was."
-        self._end(Outcome.FAILED, Log("error", f"The backfill failed. {reason}\n{stays}"))
+        message = f"The backfill failed, and the earlier version stays as it was. {reason}"
+        self._end(Outcome.FAILED, Log("error", message))
+        if self._backfill.runs_alone:  # Nobody has asked for that version to run.
+            self._do(terminate(replace(self.state, error=message), Status.FAILED))
 
     def _end(self, outcome: Outcome, news: Log) -> None:
         self.state = replace(self.state, backfill=replace(self._backfill, outcome=outcome))
@@ -283,15 +291,15 @@ class _Stepper:
     def _wrapped(self, instructions: list[Instruction]) -> list[Instruction]:
         return [ForBackfill(self._backfill, each) for each in instructions]
 
-    def _set(self, **changes: object) -> None:
-        self.state = replace(self.state, backfilling=replace(self._now, **changes))  # type: ignore[arg-type]
+    def _set(self, **changes: Any) -> None:
+        self.state = replace(self.state, backfilling=replace(self._now, **changes))
 
     def _do(self, step: Step) -> None:
         self.state, instructions = step
         self._instructions += instructions
 
-    def _log(self, level: str, message: str) -> None:
-        self._instructions.append(Log(level, message))  # type: ignore[arg-type]
+    def _log(self, level: Level, message: str) -> None:
+        self._instructions.append(Log(level, message))
 
 
 def forgotten_history(manifest: Manifest, backfill: Backfill) -> str | None:

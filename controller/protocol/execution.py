@@ -21,6 +21,7 @@ from tailrace.controller.protocol.startup import Startup
 from tailrace.controller.protocol.tables import Table
 from tailrace.controller.protocol.targets import Target
 from tailrace.dataflow.plan.queries import sources_behind, sources_cut_off
+from tailrace.dataflow.times import END
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import AddSplits, Begin, Deploy, Order, SourceProgress
 from tailrace.protos.plan_pb2 import Plan
@@ -161,7 +162,9 @@ def aim(state: Execution, target: Target | None) -> Step:
         if table.target is not own:
             table, ends, assigned = tables.aim(table, own)
             state = _with_table(state, table)
-            instructions += send_to_all(state.workers, Order(attempt=state.attempt, read_up_to=ends))
+            instructions += send_to_all(
+                state.workers, Order(attempt=state.attempt, read_up_to=ends)
+            )
             instructions += _send_splits(state, assigned)
     return replace(state, target=target), instructions
 

@@ -103,7 +103,9 @@ class BackfillFence:
     @classmethod
     def from_json(cls, text: str) -> "BackfillFence":
         values = json.loads(text)
-        return cls(**values | {"latest": values["latest"] and Checkpoint.from_json(values["latest"])})
+        return cls(
+            **values | {"latest": values["latest"] and Checkpoint.from_json(values["latest"])}
+        )
 
 
 @dataclass(frozen=True)
@@ -216,7 +218,9 @@ def _backfill_json(backfill: Backfill) -> str:
 def _backfill_of(text: str) -> Backfill:
     values = json.loads(text)
     version_plan, plan = (base64.b64decode(values.pop(name)) for name in ("version_plan", "plan"))
-    values["settings"] = settings_of(SimpleNamespace(settings=values["settings"], plan=version_plan))
+    values["settings"] = settings_of(
+        SimpleNamespace(settings=values["settings"], plan=version_plan)
+    )
     values["outcome"] = values["outcome"] and Outcome(values["outcome"])
     return Backfill(**values, plan=unsealed(Plan.FromString(plan)))
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.controller.metrics.load import StepLoad
 from tailrace.controller.metrics.progress import KEPT_ERRORS, Progress
 from tailrace.controller.protocol.records import (
@@ -19,7 +20,6 @@ from tailrace.controller.protocol.records import (
 )
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import StoredPipeline
-from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import EARLIEST, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts

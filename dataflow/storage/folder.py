@@ -93,7 +93,10 @@ class Folder:
 
     def copy(self, name: str, target: "Folder", new_name: str) -> bool:
         """Copy a file, durably, to a folder of the same storage. False if there is no such file."""
-        with naming_errors("write", target.url_of(new_name)), contextlib.suppress(FileNotFoundError):
+        with (
+            naming_errors("write", target.url_of(new_name)),
+            contextlib.suppress(FileNotFoundError),
+        ):
             if not self.is_local:
                 self.filesystem.cp_file(self.path_of(name), target.path_of(new_name))
                 return True

@@ -137,9 +137,9 @@ class Client:
         """
         folder = None if query is None else os.getcwd()
         options = options if query is None else _with_files(query, options)
-        body = {"query": query, "base_folder": folder, "allow_state_loss": allow_state_loss}
+        body: dict[str, Any] = {"query": query, "base_folder": folder}
+        body |= {"allow_state_loss": allow_state_loss, "expected_version": expected_version}
         body |= {"dry_run": dry_run, "keep_state": keep_state, "backfill": backfill}
-        body |= {"expected_version": expected_version}
         status = self._connection.call("PATCH", _path(name), body | _as_json(options))
         switched = self._poller.switched(status, wait and not dry_run)
         resized = self._poller.resized(switched, options.get("parallelism"), wait and not dry_run)

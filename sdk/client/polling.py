@@ -74,7 +74,9 @@ class Poller:
 
         while seen := progress(status):
             if status["backfill"] and status["backfill"]["stage"] == "paused":
-                raise TailraceError(f"The pipeline {name} was stopped. `start` resumes its backfill.")
+                raise TailraceError(
+                    f"The pipeline {name} was stopped. `start` resumes its backfill."
+                )
             status = self.until(name, lambda now: progress(now) != seen)
             if progress(status):
                 self.on_poll(status)

@@ -12,7 +12,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -22,20 +22,17 @@ from tailrace.controller.checkpoints.resealing import reseal_pipelines
 from tailrace.controller.checkpoints.state_folder import DATABASE_FILE, StateFolder
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import assess, refuse_losses
 from tailrace.controller.protocol.instructions import Log
-from tailrace.controller.protocol.records import Branch, Record, Settings, Status
+from tailrace.controller.protocol.records import Status
 from tailrace.controller.scheduling.dedicated import DedicatedScheduler
 from tailrace.controller.scheduling.launchers import Launcher
 from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.advice import for_run
-from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import Job
-from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.embedded import EmbeddedLauncher, LocalLauncher
 from tailrace.runtime.resuming import RunRequest, record_intent
 

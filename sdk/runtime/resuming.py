@@ -1,4 +1,4 @@
-"""What a local run makes of the state that it finds: it resumes, edits, backfills or starts over."""
+"""What a local run does with the state that it finds: resume, edit, backfill or start over."""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ from tailrace.connectors.api.history import check_history
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.driver.backfill_effects import BackfillExecutor
 from tailrace.controller.edits.effects import Edit, Rebuild, advice_on, assess, refuse_losses
-from tailrace.controller.edits.stored_plans import has_same_script
 from tailrace.controller.protocol.backfill import forgotten_history
 from tailrace.controller.protocol.records import Backfill, Branch, Outcome, Record, Settings
+from tailrace.controller.protocol.stored_plans import has_same_script
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.errors import ConflictError
 
@@ -132,7 +132,9 @@ def _check_history(request: RunRequest, edit: Edit, executor: BackfillExecutor) 
     checked = check_history(check.backfill, check.replayed)
     if checked.problems:
         raise ConflictError(f"A backfill could not read {' '.join(checked.problems)}")
-    edit.lose_history([*checked.gaps, *filter(None, [forgotten_history(latest, executor.backfill)])])
+    edit.lose_history(
+        [*checked.gaps, *filter(None, [forgotten_history(latest, executor.backfill)])]
+    )
     _refuse_losses(request, edit)
 
 

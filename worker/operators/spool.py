@@ -18,7 +18,7 @@ from tailrace.worker.state.layout import Layout, by_place
 class Spool(BatchingOperator):
     """Stores its input and emits nothing. At the switch, a `Correction` reads it for the sink.
 
-    With a key, each row is stored after its key and a number that keeps the order of the key's rows.
+    With a key, each row is stored after its key and a number that keeps a key's rows in order.
     """
 
     def __init__(self, node: Node, context: Context) -> None:

@@ -1,4 +1,4 @@
-"""Reads a source's history for a backfill: each split as far as the pipeline has, and no further."""
+"""Reads a source's history for a backfill: each split as far as the pipeline has read it."""
 
 import math
 import time

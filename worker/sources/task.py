@@ -33,7 +33,9 @@ from tailrace.worker.sources.subtask_reader import SubtaskReader
 from tailrace.worker.sources.watermarks import ClockWatermarks, Watermarks
 from tailrace.worker.tasks.chain import Chain
 
-SourceOrder = AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | ReadUpTo | Barrier | Cancel
+SourceOrder = (
+    AddSplits | ObsoleteSplits | TableProgress | Begin | ReadNow | ReadUpTo | Barrier | Cancel
+)
 
 # Working out the progress looks at every lingering split, so it is not done after each small round.
 _PROGRESS_SECONDS = 0.005

@@ -128,7 +128,9 @@ def run(
         raise UsageError("--overwrite removes earlier output, so it needs --fresh too.")
     for flag in ("keep_state", "backfill", "rebuild"):
         if fresh and ctx.params[flag]:
-            raise UsageError(f"--fresh drops all state, so it cannot go with --{flag.replace('_', '-')}.")
+            raise UsageError(
+                f"--fresh drops all state, so it cannot go with --{flag.replace('_', '-')}."
+            )
     if workers and parallelism and workers > parallelism:
         raise UsageError(f"--workers {workers} needs a --parallelism of at least {workers}.")
     interval = seconds_in("--checkpoint-interval", checkpoint_interval)

@@ -7,8 +7,10 @@ import shlex
 import sys
 import time
 from collections import deque
+from typing import cast
 
 from tailrace.cli.signals import StopSignals
+from tailrace.cli.target import describe_backfill
 from tailrace.connectors.api.registry import prints_rows
 from tailrace.controller.protocol.events import Stop
 from tailrace.controller.protocol.records import Intent, Status
@@ -18,6 +20,7 @@ from tailrace.dataflow.text import count_rows
 from tailrace.dataflow.times import EARLIEST, END, LATEST, format_time
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Plan
+from tailrace.results import Backfill
 from tailrace.runtime.local import LocalRuntime, RunRequest
 
 _INTERRUPTED = 130
@@ -89,6 +92,12 @@ def _outcome(
 ) -> str:
     read, written = sum(table.read for table in counts), sum(table.written for table in counts)
     totals = f"read {count_rows(read)} and wrote {count_rows(written)} in {seconds:.1f} s"
+    if run.driver.state.active_backfill:
+        return f"Stopped {request.name} during its backfill. Run it again to resume."
+    if run.driver.backfill and (rows := sum(t.read for t in run.driver.backfill.progress.counts())):
+        totals = f"backfilled {count_rows(rows)}, {totals}"
+        if run.driver.state.status is not Status.STOPPED:
+            return f"Finished {request.name}: {totals}."
     if run.driver.state.status is Status.STOPPED:
         return f"Stopped {request.name}: {totals}. Run it again to resume."
     if run.is_resumed and not read:
@@ -161,6 +170,8 @@ class _Meter:
 
     def read(self) -> str:
         driver, now = self._run.driver, time.monotonic()
+        if backfill := driver.backfill_view():
+            return describe_backfill(cast(Backfill, dict(backfill)))
         counts = self._run.counts_of_this_run(committed=False)
         read = sum(table.read for table in counts)
         self._readings.append((now, read))

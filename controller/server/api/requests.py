@@ -212,10 +212,11 @@ class Submission(SettingsRequest, ScriptRequest):
 class RebuildRequest(_Body):
     """A request to compute all of a pipeline's state again, from its sources' history."""
 
-    dry_run: bool = Field(False, description="Change nothing, and say what it would do.")
+    dry_run: bool = Field(default=False, description="Change nothing, and say what it would do.")
     allow_state_loss: bool = False
     expected_version: Annotated[int, Field(ge=0, le=MAX_CHECKPOINT)] | None = Field(
-        None, description="The version that the caller saw. If there is a later one, it gets 409."
+        default=None,
+        description="The version that the caller saw. A later one gives 409.",
     )
 
 
@@ -223,10 +224,10 @@ class UpdateOptions(RebuildRequest):
     """How an update or a rollback may treat the pipeline's state."""
 
     backfill: bool = Field(
-        False, description="First compute from the sources' history what the edit needs."
+        default=False, description="First compute from the sources' history what the edit needs."
     )
     keep_state: bool = Field(
-        False, description="Keep state across a changed filter on append-only input."
+        default=False, description="Keep state across a changed filter on append-only input."
     )
 
 

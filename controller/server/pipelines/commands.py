@@ -7,7 +7,12 @@ from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.events import Restart, Start, Stop, Trigger
 from tailrace.controller.protocol.records import Intent
 from tailrace.controller.server.api import PREFIX
-from tailrace.controller.server.api.requests import RebuildRequest, RollbackRequest, StartRequest, Update
+from tailrace.controller.server.api.requests import (
+    RebuildRequest,
+    RollbackRequest,
+    StartRequest,
+    Update,
+)
 from tailrace.controller.server.pipelines import deletion, dispatch, savepoints, updating
 from tailrace.controller.server.pipelines.registry import PipelineRegistry, snapshot_of
 from tailrace.controller.server.pipelines.updating import Effect

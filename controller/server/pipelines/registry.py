@@ -157,7 +157,13 @@ def snapshot_of(driver: Driver) -> StatusSnapshot:
     state, progress, now = driver.state, driver.progress, asyncio.get_running_loop().time()
     waiting_for = progress.obstacle(state, now) or progress.slowest_split()
     return StatusSnapshot(
-        driver.id, driver.name, driver.controller, state.record, progress, waiting_for, driver.backfill_view()
+        driver.id,
+        driver.name,
+        driver.controller,
+        state.record,
+        progress,
+        waiting_for,
+        driver.backfill_view(),
     )
 
 

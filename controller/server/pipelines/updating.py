@@ -12,12 +12,11 @@ from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.edits.effects import Edit, Rebuild, advice_on, assess, refuse_losses
-from tailrace.controller.edits.stored_plans import has_same_script
 from tailrace.controller.protocol.commands import during_backfill
 from tailrace.controller.protocol.events import BeginBackfill, CancelBackfill, Reconfigure
-from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Backfill, Settings, Status
+from tailrace.controller.protocol.stored_plans import has_same_script
 from tailrace.controller.server.api.requests import (
     REQUEST_SETTINGS,
     RebuildRequest,
@@ -30,14 +29,18 @@ from tailrace.controller.server.api.requests import (
 from tailrace.controller.server.compilation.compiler import Compiler
 from tailrace.controller.server.pipelines import savepoints
 from tailrace.controller.server.pipelines.checking import check_sinks, history_gaps
-from tailrace.controller.server.pipelines.dispatch import STORE_SECONDS, check_not_being_deleted, order, wait
+from tailrace.controller.server.pipelines.dispatch import (
+    STORE_SECONDS,
+    check_not_being_deleted,
+    order,
+    wait,
+)
 from tailrace.controller.store.pipelines import PipelineStore
 from tailrace.controller.store.rows import Version
 from tailrace.controller.workflows import check_workflow_names
 from tailrace.dataflow.errors import ConflictError, NotFoundError
 from tailrace.dataflow.process.threads import run_in_own_thread
 from tailrace.protos.checkpoint_pb2 import Manifest
-from tailrace.protos.control_pb2 import CheckEdit, Order
 from tailrace.protos.plan_pb2 import Plan
 
 # An update may be what fixes a pipeline that cannot checkpoint, so an older one will do.
@@ -209,7 +212,9 @@ async def make_version(
     edit = await _assess(driver, before, plan, options, rebuild)
     effect, settings = _preview(driver, edit, changes)
     if driver.state.active_backfill:
-        raise ConflictError(f"The pipeline {driver.name} cannot be changed now. {during_backfill(driver.state)}")
+        raise ConflictError(
+            f"The pipeline {driver.name} cannot be changed now. {during_backfill(driver.state)}"
+        )
     check_state_loss(driver.name, edit, options)
     await check_sinks(driver, plan)
     if edit.backfill is not None:
@@ -261,8 +266,10 @@ def _numbered(
 async def _assess(
     driver: Driver, before: Manifest | Plan, plan: Plan, options: UpdateOptions, rebuild: Rebuild
 ) -> Edit:
-    how = {"keep_state": options.keep_state, "current": driver.state.settings.plan}
-    return await run_in_own_thread(partial(assess, before, plan, rebuild=rebuild, **how))
+    current, keep_state = driver.state.settings.plan, options.keep_state
+    return await run_in_own_thread(
+        assess, before, plan, keep_state=keep_state, current=current, rebuild=rebuild
+    )
 
 
 def _preview(driver: Driver, edit: Edit, changes: Mapping[str, Any]) -> tuple[Effect, Settings]:

@@ -350,7 +350,8 @@ def _assess_replicas(
         edits.append(assess(Manifest(plan=stored.record.settings.plan), plan))
     kinds = ("kept", "new", "dropped", "losses")
     lines = ([line for edit in edits for line in getattr(edit, kind)] for kind in kinds)
-    return Edit(plan, *(list(dict.fromkeys(each)) for each in lines))
+    kept, new, dropped, losses = (list(dict.fromkeys(each)) for each in lines)
+    return Edit(plan, kept, new, dropped, losses)
 
 
 def _state_of(folder: StateFolder, row: StoredPipeline, desired: DesiredState) -> Manifest | Plan:
