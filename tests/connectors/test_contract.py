@@ -1,5 +1,6 @@
 """The suite passes the simplest built-in connectors, and catches connectors that are wrong."""
 
+import gzip
 import itertools
 import json
 from dataclasses import replace
@@ -10,6 +11,8 @@ import pytest
 from tailrace.connectors import (
     Chunk,
     Connector,
+    Edits,
+    History,
     NoRows,
     Options,
     Reader,
@@ -26,6 +29,8 @@ from tailrace.connectors.testing import (
     SourceRig,
 )
 
+HISTORY_CHECKS = SOURCE_CHECKS[-3:]
+
 
 @pytest.mark.parametrize("check", SOURCE_CHECKS)
 @pytest.mark.parametrize("watch", ["true", "false"])
@@ -39,6 +44,23 @@ def test_the_file_source(check, watch, tmp_path):
             (tmp_path / "draft").rename(tmp_path / "in" / f"{next(numbers)}.json")
 
     check(SourceRig("filesystem", {"path": "in", "watch": watch}, tmp_path, publish=publish))
+
+
+@pytest.mark.parametrize("check", HISTORY_CHECKS)
+@pytest.mark.parametrize("watch", ["true", "false"])
+@pytest.mark.parametrize("format", ["json", "debezium_json"])
+def test_the_history_of_growing_files(check, format, watch, tmp_path):
+    numbers = itertools.count()
+    (tmp_path / "in").mkdir()
+
+    def publish(rows):
+        records = rows if format == "json" else [{"op": "c", "after": row} for row in rows]
+        with (tmp_path / "in" / f"{next(numbers) // 2}.json.gz").open("ab") as file:
+            file.write(gzip.compress("".join(json.dumps(r) + "\n" for r in records).encode()))
+
+    options = {"path": "in", "watch": watch, "format": format}
+    check(SourceRig("filesystem", options, tmp_path, publish=publish))
+    assert not list(tmp_path.glob("checkpoints/*/backfill-*"))
 
 
 @pytest.mark.parametrize("check", SOURCE_CHECKS)
@@ -136,6 +158,67 @@ def list_source_rig(folder, bug):
     )
 
 
+def history_rig(folder, bug, *, emits_edits):
+    """A log whose readers need a subscription. As row edits, a replay reads all there is."""
+    log, subscriptions = [], set()
+
+    class LogReader(Reader):
+        def __init__(self, position, columns, subscription):
+            start, _, first_columns = position.decode().partition(" ")
+            self.next, self.stop, self.subscription = int(start), None, subscription
+            self.columns = list(columns)
+            self.first_columns = first_columns or ",".join(columns) or "none"
+
+        def stop_at(self, end):
+            if self.stop is None or bug != "keeps its first end":
+                self.stop = int(end.position.split()[0]) - (bug == "stops short")
+            if (emits_edits or bug == "reads past the end") and bug != "stops short":
+                self.stop = len(log)
+
+        def poll(self, max_records):
+            assert self.subscription in subscriptions
+            rows = log[self.next : self.stop][:max_records]
+            if not rows:
+                at_stop = NoRows.DORMANT if bug == "goes dormant" else NoRows.ENDED
+                return NoRows.CAUGHT_UP if self.stop is None else at_stop
+            self.next += len(rows)
+            ids = pa.array([b"%d" % row["id"] for row in rows])
+            if bug == "replays only the old columns" and "text" not in self.first_columns:
+                rows = [row | {"text": None} for row in rows]
+            batch = pa.RecordBatch.from_pylist(rows, SCHEMA).select(self.columns)
+            edits = Edits(pa.nulls(len(ids), pa.binary()), ids) if emits_edits else None
+            return Chunk(batch, lambda records: (pa.array(records.astype(str)),) * 2, edits=edits)
+
+        def position(self):
+            slips = bug == "ends at what it fetched" and self.next == self.stop
+            return f"{len(log) if slips else self.next} {self.first_columns}".encode()
+
+    class LogSource(Source):
+        options_model = Options
+        bounded = False
+        has_history = True
+
+        def splits(self, known):
+            if not known:
+                subscriptions.add(None)
+            return [] if known else [Split("log", b"0")]
+
+        def history_of(self, split):
+            start = b"1 " if bug == "skips a row" else b"0 "
+            return History(start + split.position.partition(b" ")[2])
+
+        def open(self, split, columns, metadata):
+            subscriptions.update([self.runtime.backfill] if self.runtime.backfill else [])
+            return LogReader(split.position, columns, self.runtime.backfill)
+
+        def forget(self):
+            subscriptions.discard(None if bug == "forgets too much" else self.runtime.backfill)
+
+    LogSource.emits_edits = emits_edits
+    patience = 0.2 if bug == "ends at what it fetched" else 30
+    return SourceRig(Connector(source=LogSource), {}, folder, publish=log.extend, patience=patience)
+
+
 def failed_checks(checks, new_rig):
     for check in checks:
         try:
@@ -172,6 +255,28 @@ def test_a_wrong_sink_is_caught(bug, caught_by, tmp_path):
 )
 def test_a_wrong_source_is_caught(bug, caught_by, tmp_path):
     failed = failed_checks(SOURCE_CHECKS, lambda name: list_source_rig(tmp_path / name, bug))
+    assert caught_by in failed if bug else not list(failed)
+
+
+@pytest.mark.parametrize(
+    ("bug", "emits_edits", "caught_by"),
+    [
+        (None, False, None),
+        (None, True, None),
+        ("reads past the end", False, "replays_its_history_to_a_moving_end"),
+        ("keeps its first end", False, "replays_its_history_to_a_moving_end"),
+        ("ends at what it fetched", False, "replays_its_history_to_a_moving_end"),
+        ("goes dormant", False, "replays_its_history_to_a_moving_end"),
+        ("stops short", True, "replays_its_history_to_a_moving_end"),
+        ("skips a row", True, "replays_its_history_to_a_moving_end"),
+        ("forgets too much", False, "is_not_disturbed_by_a_cancelled_backfill"),
+        ("replays only the old columns", False, "replays_columns_that_were_not_read"),
+    ],
+)
+def test_wrong_history_is_caught(bug, emits_edits, caught_by, tmp_path):
+    failed = failed_checks(
+        HISTORY_CHECKS, lambda name: history_rig(tmp_path / name, bug, emits_edits=emits_edits)
+    )
     assert caught_by in failed if bug else not list(failed)
 
 

@@ -1,7 +1,7 @@
 """Finds the file that a split has read, and the position from which a backfill reads it again."""
 
-from tailrace.connectors import History, Runtime, Split
-from tailrace.connectors.filesystem.source.readers.changes import number_of, positions_in
+from tailrace.connectors import History, Split, TailraceError
+from tailrace.connectors.filesystem.source.tracking.backfill_notes import BackfillNotes
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation, Successor
@@ -11,29 +11,35 @@ from tailrace.connectors.filesystem.source.tracking.superseded import Superseded
 class FileHistory:
     """The history of a table's splits. That of an edited file is its present content."""
 
-    def __init__(self, inputs: Inputs, superseded: SupersededSplits) -> None:
-        self._inputs, self._superseded = inputs, superseded
+    def __init__(self, inputs: Inputs, superseded: SupersededSplits, notes: BackfillNotes) -> None:
+        self._inputs, self._superseded, self._notes = inputs, superseded, notes
         self._rotation = Rotation(inputs)
 
     def of(self, split: Split) -> History:
+        """Where to read a split again, in a form that is valid for the file as it is now."""
         inputs, origin, end = self._inputs, file_name(split), Position.of(split)
         if (file := self._locate(split, origin, end)) is None:
             return self._of_lost_file(split, origin, end)
+        if self._notes.was_renamed_meanwhile(split, file.status):
+            raise TailraceError(
+                f"A file was renamed to {inputs.url_of(origin)} during the backfill, so its rows "
+                "could be counted twice. Start the backfill again."
+            )
         start, missing = end.rewound(), None
+        is_same = file.status.unchanged_since(end.stamp)
         if end.started:
             start = start._replace(stamp=file.status.stamp, file_id=file.status.file_id)
-        if not file.status.unchanged_since(end.stamp) and self._may_be_continued(split, end):
-            start = start._replace(end=end.reached, grown=True)
+        if not is_same and self._may_be_continued(split, end):
+            start = start.closed_at(end.reached)
         if file.name != origin:
             start = start._replace(rotated=True)
             inputs.dormancy.rotated_names[split.id, start.head_checksum] = file.name
-            is_same = file.status.unchanged_since(end.stamp)
             if not is_same and self._rotation.ends_before(*file, end.offset):
                 missing = (
                     f"The last lines that were read of {inputs.url_of(origin)} are not in its "
                     f"rotated copy {inputs.url_of(file.name)}."
                 )
-        elif not (file.status.unchanged_since(end.stamp) or self._rotation.has_head(*file, end)):
+        elif not (is_same or self._rotation.has_head(*file, end)):
             headless = start._replace(head_length=0, head_checksum=0)
             start = self._rotation.with_head(*file, headless) or headless
         return History(start.to_bytes(), missing)
@@ -70,31 +76,3 @@ class FileHistory:
         if self._inputs.format_of(file_name(split)) == "parquet":
             return False
         return not end.recorded or self._superseded.is_continued(split)
-
-
-class ReplayedChanges:
-    """The ends up to which a backfill replays a changelog, kept in the table's folder.
-
-    A later run of the pipeline replaces the changelog's split. The backfill then reads the new
-    split from the last end of the old one.
-    """
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._folder, self._prefix = runtime.folder, f"backfill-{runtime.backfill}-"
-
-    def note(self, end: Split) -> None:
-        self._folder.write(f"{self._prefix}{number_of(end)}", [end.position])
-
-    def before(self, split: Split) -> dict[str, Position]:
-        """How far each file is replayed by the splits that this one replaces."""
-        earlier = [number for number in self._numbers() if number < number_of(split)]
-        stored = self._folder.read(f"{self._prefix}{max(earlier)}") if earlier else None
-        return positions_in(Split(split.id, stored)) if stored else {}
-
-    def delete(self) -> None:
-        for number in self._numbers():
-            self._folder.delete(f"{self._prefix}{number}")
-
-    def _numbers(self) -> list[int]:
-        suffixes = (name.removeprefix(self._prefix) for name in self._folder.names())
-        return [int(suffix) for suffix in suffixes if suffix.isdecimal()]

@@ -5,16 +5,18 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from tailrace.connectors import Folder, OptionError, Split, TailraceError, UsageError
+from tailrace.connectors import Folder, OptionError, Runtime, Split, TailraceError, UsageError
 from tailrace.connectors.filesystem.files import natural_key
 from tailrace.connectors.filesystem.listing import UNSETTLED, Listing, Status
 from tailrace.connectors.filesystem.source.inferred_columns import check_declared_keys
 from tailrace.connectors.filesystem.source.known_files import DeletedFiles, KnownFile, KnownFiles
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetFile, is_being_written
+from tailrace.connectors.filesystem.source.tracking.coverage import continued_by, gaps, reopened
+from tailrace.connectors.filesystem.source.tracking.forgotten import FORGOTTEN_ID, forgotten_split
 from tailrace.connectors.filesystem.source.tracking.inputs import FileChangedError, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation
-from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits
+from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits, Takeovers
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +44,11 @@ class Lister:
         self._moved: set[str] = set()
         """Files that have gone or come since `_deleted` was told."""
         self._deleted: DeletedFiles | None = None
-        self.superseded: SupersededSplits | None = None
-        """None if the table is never read again, as for a lookup."""
-        self._continued: list[Split] = []
-        self._replaced: list[Split] = []
+        self._first_forgotten: str | None = None
+        self._knows_forgotten = False
+        """Whether the split that stands for forgotten files exists."""
+        self._is_recording = False
+        self._takeovers = Takeovers([], [], [])
 
     def files(self, *, required: bool) -> dict[str, Status]:
         """Every file, in natural order."""
@@ -58,10 +61,12 @@ class Lister:
         return self.files(required=self._needs_files(known, is_scheduled))
 
     def splits(
-        self, known: Sequence[Split] | None, is_scheduled: bool, is_being_read: bool
+        self, known: Sequence[Split] | None, runtime: Runtime | None, is_being_read: bool
     ) -> list[Split]:
-        """The splits that are not in `known`."""
+        """The splits that are not in `known`. The source behind a lookup has no runtime."""
         self._is_being_read = is_being_read
+        self._is_recording = runtime is not None and runtime.keeps_state
+        is_scheduled = runtime is not None and runtime.is_scheduled
         files = self._inputs.files
         if not self._inputs.options.watch:
             self._listing, self._known = files.listing(), None
@@ -88,22 +93,36 @@ class Lister:
         self._guard_budget = _GUARD_BYTES_PER_LISTING
         for name in sorted(statuses.keys() - self._unfinished, key=natural_key):
             found += self._look_at(name, statuses[name])
-        if self.superseded:
-            self.superseded.add(continued=self._continued, replaced=self._replaced)
-        self._continued, self._replaced = [], []
+        if runtime is not None:
+            found += self._forget_expired(runtime.folder)
+            if self._is_recording:
+                SupersededSplits(runtime.folder).add(self._takeovers)
+        self._takeovers = Takeovers([], [], [])
         self._known = expected + found if found else expected
         return found
 
-    def obsolete(self, folder: Folder) -> list[str]:
+    def obsolete(self) -> list[str]:
         """The ids of the splits whose files have been gone for the whole grace period, or are
         to be read again."""
-        dropped, self._dropped = self._dropped, []
-        expired = self._expired(folder)
-        self._missing.difference_update(expired)
-        ids = {*dropped, *(id for name in expired for id in self._files.forget(name))}
+        ids, self._dropped = set(self._dropped), []
         if ids and self._known is not None:
             self._known = [split for split in self._known if split.id not in ids]
         return sorted(ids)
+
+    def _forget_expired(self, folder: Folder) -> list[Split]:
+        """Forget long-deleted files. Returns the split that stands for them, the first time."""
+        for name in self._expired(folder):
+            self._missing.discard(name)
+            self._note_forgotten(name)
+            self._dropped += self._files.forget(name)
+        if self._knows_forgotten or self._first_forgotten is None:
+            return []
+        self._knows_forgotten = True
+        return [forgotten_split(self._first_forgotten)]
+
+    def _note_forgotten(self, name: str) -> None:
+        if self._first_forgotten is None:
+            self._first_forgotten = self._files.by_name[name].origin
 
     def _expired(self, folder: Folder) -> list[str]:
         if self._deleted is None:
@@ -165,7 +184,9 @@ class Lister:
     def _index(self, known: Sequence[Split]) -> set[str]:
         """Rebuild the known files from these splits. Returns all names, of deleted files too."""
         self._known, earlier = list(known), self._files.by_name
-        self._files = KnownFiles(self._inputs, known)
+        of_files = [split for split in known if split.id != FORGOTTEN_ID]
+        self._knows_forgotten = len(of_files) < len(known)
+        self._files = KnownFiles(self._inputs, of_files)
         for name, file in self._files.by_name.items():
             if name in earlier and earlier[name].splits[0].id == file.splits[0].id:
                 file.guards = earlier[name].guards
@@ -201,7 +222,8 @@ class Lister:
             self._missing.discard(file.name)
             self._moved.add(file.name)
             self._dropped += self._files.forget(file.name, keeps_numbers=True)
-            found += self._files.add(name, _unfinished(file.splits))
+            found += self._files.add(name, reopened(file.splits))
+        self._takeovers.renamed.extend(found)
         return found
 
     def _note_moves(self, changed: set[str], present: Collection[str]) -> None:
@@ -214,6 +236,7 @@ class Lister:
                 continue
             if self._inputs.options.changed_files == "reread":
                 gone.remove(file.name)
+                self._note_forgotten(file.name)
                 self._drop(file.name, "is gone, and its unread rows are skipped")
             elif any(position.started for _, position in states):
                 raise self._inputs.vanished(file.origin)
@@ -269,10 +292,10 @@ class Lister:
             self._guard(file, status)
         if not positions:
             return []
-        self._continued += [s for s in known if s.finished and Position.of(s).is_short]
+        self._takeovers.continued.extend(continued_by(known, positions))
         if file is None and self._rotation.applies_to(name):
-            self._replaced += self._files.predecessors(name)
-        recorded = self.superseded is not None
+            self._takeovers.replaced.extend(self._files.predecessors(name))
+        recorded = self._is_recording
         positions = [each._replace(file_id=status.file_id, recorded=recorded) for each in positions]
         new = self._files.add(name, positions)
         if self._inputs.options.watch:
@@ -282,24 +305,21 @@ class Lister:
         return new
 
     def _unseen(self, name: str, status: Status, known: Sequence[Split]) -> list[Position]:
-        if not known:
+        """The ranges of the file that have content, and that no split has read or will read."""
+        if all(split.finished and not Position.of(split).offset for split in known):
             return self._ranges(name, status, Position()) if status.size else []
-        if not all(split.finished for split in known):
-            return _gaps(known, status.size)
-        last = max(map(Position.of, reversed(known)), key=lambda position: position.offset)
-        if status.unchanged_since(last.stamp) and last.caught_up:
-            return []
-        if not last.offset:
-            return self._ranges(name, status, Position()) if status.size else []
-        if not self._inputs.has_grown(name, status, last):
-            return []
-        return self._ranges(name, status, last._replace(begin=0).rest())
+        found: list[Position] = []
+        for gap in gaps(known):
+            if not status.unchanged_since(gap.stamp) and self._inputs.has_grown(name, status, gap):
+                found += self._ranges(name, status, gap._replace(stamp=UNSETTLED))
+        return found
 
     def _ranges(self, name: str, status: Status, first: Position) -> list[Position]:
-        """Divide the file from `first` on."""
+        """Divide the range of `first` into splits."""
         inputs, size = self._inputs, self.split_size
         begins: Sequence[int] = ()
-        is_large = status.size - first.begin > size
+        end = min(first.end or status.size, status.size)
+        is_large = end - first.begin > size
         if inputs.format_of(name) == "parquet":
             if inputs.options.watch and is_being_written(inputs, name, status):
                 return []
@@ -308,8 +328,8 @@ class Lister:
         elif is_large and (content := inputs.content(name, status)).is_seekable:
             is_avro = inputs.format_of(name) == "avro"
             if is_avro or ((layout := inputs.layout(content, status)) and layout.by_lines):
-                begins = range(first.begin + size, status.size, size)
-        ends = [*begins, None]
+                begins = range(first.begin + size, end, size)
+        ends = [*begins, first.end]
         others = (Position(begin, end) for begin, end in zip(begins, ends[1:], strict=True))
         return [first._replace(end=ends[0]), *others]
 
@@ -338,36 +358,6 @@ class Lister:
                 )
                 self._guard_budget -= end - start
         file.stamp = status.stamp if is_settled else UNSETTLED
-
-
-def _unfinished(splits: Sequence[Split]) -> list[Position]:
-    """Positions from which these splits can be opened again. No two of them overlap."""
-    positions = list(map(Position.of, splits))
-    return [
-        each.closed() if each.is_short and _is_taken_over(positions, place) else each
-        for place, each in enumerate(positions)
-    ]
-
-
-def _gaps(splits: Sequence[Split], size: int) -> list[Position]:
-    """The rest of each range whose split met the end of a shortened file, once that has grown."""
-    positions = list(map(Position.of, splits))
-    gaps = [
-        each.rest()._replace(end=each.end)
-        for place, each in enumerate(positions)
-        if splits[place].finished and each.caught_up and each.end is not None and each.is_short
-        if not _is_taken_over(positions, place)
-    ]
-    return gaps if any(gap.begin < size for gap in gaps) else []
-
-
-def _is_taken_over(positions: Sequence[Position], place: int) -> bool:
-    """Whether a later split of the file owns what follows this one's offset."""
-    reached = positions[place].reached
-    return any(
-        later.begin <= reached and (later.end is None or reached < later.end)
-        for later in positions[place + 1 :]
-    )
 
 
 def _spaced(starts: Sequence[int], distance: int) -> list[int]:

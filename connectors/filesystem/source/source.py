@@ -20,7 +20,7 @@ from tailrace.connectors import (
     require,
 )
 from tailrace.connectors.filesystem.sink import s3
-from tailrace.connectors.filesystem.source.history import FileHistory, ReplayedChanges
+from tailrace.connectors.filesystem.source.history import FileHistory
 from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
 from tailrace.connectors.filesystem.source.lister import Lister
 from tailrace.connectors.filesystem.source.lookup import FileLookup
@@ -29,10 +29,17 @@ from tailrace.connectors.filesystem.source.readers.avro import AvroFileReader
 from tailrace.connectors.filesystem.source.readers.changes import (
     ChangeLog,
     ChangeReader,
+    number_of,
     positions_in,
 )
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetReader
 from tailrace.connectors.filesystem.source.readers.text import TextReader
+from tailrace.connectors.filesystem.source.tracking.backfill_notes import BackfillNotes
+from tailrace.connectors.filesystem.source.tracking.forgotten import (
+    FORGOTTEN_ID,
+    ForgottenReader,
+    forgotten_history,
+)
 from tailrace.connectors.filesystem.source.tracking.inputs import METADATA_TYPES, Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits
@@ -102,21 +109,19 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         options, table = self.options, self.table
         if is_star and (is_resumed or options.watch):
             table = replace(table, schema=settled(table.schema))
-        if hasattr(self, "runtime") and self.runtime.backfill:  # No lister would drop its splits.
+        if self._is_backfill:  # No lister would drop its splits.
             options = options.model_copy(update={"changed_files": "fail"})
         is_same = options is self.options and table is self.table
         return self._inputs if is_same else Inputs(options, table)
 
     def splits(self, known: Sequence[Split] | None) -> list[Split]:
         # The source behind a lookup has no runtime, and needs its files now.
-        is_scheduled = hasattr(self, "runtime") and self.runtime.is_scheduled
+        runtime = self.runtime if hasattr(self, "runtime") else None
         if not self.emits_changes:
             if self.needs_order and "split_size" not in self.options.model_fields_set:
                 self._lister.split_size = sys.maxsize
-            if hasattr(self, "runtime") and self.runtime.keeps_state:
-                self._lister.superseded = SupersededSplits(self.runtime.folder)
-            return self._lister.splits(known, is_scheduled, self.is_being_read)
-        found = self._splits_of_changes(known, is_scheduled)
+            return self._lister.splits(known, runtime, self.is_being_read)
+        found = self._splits_of_changes(known, runtime is not None and runtime.is_scheduled)
         self._replaced_ids = [split.id for split in known or ()] if found else []
         return found
 
@@ -132,14 +137,25 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         return [log.as_split(splits)] if has_more or must_join or self.options.watch else []
 
     def history_of(self, split: Split) -> History:
+        if split.id == FORGOTTEN_ID:
+            return forgotten_history(split, self._inputs)
         if self.emits_changes:
             log = ChangeLog.after(self._inputs, [split])
-            return log.history(split, ReplayedChanges(self.runtime).before(split))
-        return FileHistory(self._read_inputs, SupersededSplits(self.runtime.folder)).of(split)
+            return log.history(split, self._notes.end_before(number_of(split)))
+        superseded = SupersededSplits(self.runtime.folder)
+        return FileHistory(self._read_inputs, superseded, self._notes).of(split)
 
     def forget(self) -> None:
-        if self.emits_changes and self.runtime.backfill:
-            ReplayedChanges(self.runtime).delete()
+        if self._is_backfill:
+            self._notes.delete()
+
+    @property
+    def _is_backfill(self) -> bool:
+        return hasattr(self, "runtime") and self.runtime.backfill is not None
+
+    @cached_property
+    def _notes(self) -> BackfillNotes:
+        return BackfillNotes(self.runtime)
 
     @staticmethod
     def describe_position(split: Split) -> object:
@@ -147,6 +163,8 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             return {"offset": position.offset, "count": position.count}
 
         try:
+            if split.id == FORGOTTEN_ID:
+                return Source.describe_position(split)
             if split.position.startswith(b"{"):  # One split reads all the files of a changelog.
                 return {name: describe(each) for name, each in positions_in(split).items()}
             return describe(Position.of(split))
@@ -154,9 +172,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             return Source.describe_position(split)
 
     def obsolete(self, known: Sequence[Split]) -> Collection[str]:
-        return (
-            self._replaced_ids if self.emits_changes else self._lister.obsolete(self.runtime.folder)
-        )
+        return self._replaced_ids if self.emits_changes else self._lister.obsolete()
 
     def awakened(self, dormant: Collection[Split]) -> Collection[str]:
         return self._read_inputs.dormancy.awakened(dormant)
@@ -165,6 +181,8 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         self._lister.close()
 
     def open(self, split: Split, columns: Sequence[str], metadata: Sequence[str]) -> Reader:
+        if split.id == FORGOTTEN_ID:
+            return ForgottenReader(split)
         if self.emits_changes:
             return ChangeReader(
                 self.options,
@@ -172,8 +190,10 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
                 split,
                 columns,
                 metadata,
-                on_stop=lambda end: ReplayedChanges(self.runtime).note(end),
+                on_stop=lambda end: self._notes.note_end(number_of(end), end.position),
             )
+        if self._is_backfill:
+            self._notes.begin()
         reader = _READERS.get(self._inputs.format_of(file_name(split)), TextReader)
         return reader(self._read_inputs, split, columns, metadata)
 

@@ -49,16 +49,19 @@ class Run:
         names = source.table.schema.names if columns is None else columns
         reader = source.open(split, names, metadata)
         chunk = reader.poll(max_records)
+        assert isinstance(chunk, NoRows) or 0 < chunk.record_count <= max_records
+        self.take(chunk)
+        self.splits[place] = Split(split.id, reader.position(), chunk is NoRows.ENDED)
+        reader.close()
+        return chunk
+
+    def take(self, chunk):
         if not isinstance(chunk, NoRows):
-            assert 0 < chunk.record_count <= max_records
             chunk.batch.validate(full=True)
             self.rows += [tuple(row.values()) for row in chunk.batch.to_pylist()]
             if chunk.problems:
                 texts = (*chunk.describe(chunk.problems.records), chunk.problems.details)
                 self.bad += zip(*(text.to_pylist() for text in texts), strict=True)
-        self.splits[place] = Split(split.id, reader.position(), chunk is NoRows.ENDED)
-        reader.close()
-        return chunk
 
     def drain(self, source, *arguments, **keywords):
         for place in range(len(self.splits)):
@@ -77,6 +80,24 @@ class Run:
     @property
     def bad_lines(self):
         return [int(position.rpartition(" ")[2]) for position, _, _ in self.bad]
+
+
+def replayed(source, ends, max_records=65_536, metadata=(), *, reopens=False):
+    """A backfill to these ends, as a run that the pipeline can go on with, and what it misses."""
+    run, missing = Run(splits=[]), set()
+    for end in ends:
+        history = source.history_of(end)
+        missing.add(history.missing)
+        position, reader, chunk = history.start or end.position, None, None
+        while history.start is not None and chunk is not NoRows.ENDED:
+            if reader is None or reopens:
+                reader = source.open(Split(end.id, position), source.table.schema.names, metadata)
+                reader.stop_at(end)
+            chunk, position = reader.poll(max_records), reader.position()
+            assert chunk not in (NoRows.CAUGHT_UP, NoRows.DORMANT)
+            run.take(chunk)
+        run.splits.append(Split(end.id, position, end.finished))
+    return run, sorted(missing - {None})
 
 
 def read_all(source, *arguments, **keywords):

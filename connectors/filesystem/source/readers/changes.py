@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from tailrace.connectors import (
+    REBUILD,
     Chunk,
     History,
     NoRows,
@@ -24,7 +25,7 @@ from tailrace.connectors.filesystem.files import natural_key
 from tailrace.connectors.filesystem.listing import GONE, Status
 from tailrace.connectors.filesystem.source.options import FileSourceOptions
 from tailrace.connectors.filesystem.source.readers.text import TextReader
-from tailrace.connectors.filesystem.source.tracking.inputs import REBUILD, Inputs
+from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.position import Position, split_id
 from tailrace.connectors.support.part_names import are_independent
 
@@ -72,14 +73,15 @@ class ChangeLog:
         number = max((number_of(split) + 1 for split in known), default=0)
         return Split(f"{_LATER_ID_PREFIX}{number}" if number else _FIRST_ID, self.to_bytes())
 
-    def history(self, split: Split, replayed: Mapping[str, Position]) -> History:
-        """The history of the split that has read this log, after what a backfill has replayed."""
+    def history(self, split: Split, earlier_end: bytes | None) -> History:
+        """The history of the split that has read this log, from a backfill's earlier end."""
         if not (split.id == _FIRST_ID or split.id.startswith(_LATER_ID_PREFIX)):
             return History(
                 None,
                 f"The changes that later runs of release 0.1 read from {self._inputs.files.url} "
                 "cannot be replayed in order until the pipeline has run once more.",
             )
+        replayed = positions_in(Split(split.id, earlier_end or b"{}"))
         lost = {
             name: position.given_up()
             for name, position in self.positions.items()
@@ -93,7 +95,8 @@ class ChangeLog:
             if len(lost) > 1
             else f"The file {names} was deleted."
         )
-        start = ChangeLog(self._inputs, {**replayed, **lost})
+        # The lost files go first, since only the last file is read on.
+        start = ChangeLog(self._inputs, lost | replayed | lost)
         return History(start.to_bytes(), missing if lost else None)
 
     def replay_order(self, listing: Mapping[str, Status]) -> list[str]:
@@ -144,7 +147,7 @@ class ChangeLog:
         return TailraceError(
             f"The file {self._inputs.url_of(name)} {event} since {self._inputs.url_of(later)} was "
             "read, but changes are applied in the order of their files' names. Move the new "
-            f"changes to a file whose name sorts last, or {REBUILD} to apply all in order."
+            f"changes to a file whose name sorts last, or {REBUILD}."
         )
 
 
@@ -220,7 +223,8 @@ class ChangeReader(Reader):
     def _poll_file(self, max_records: int) -> Chunk | NoRows:
         name = self._queue[0]
         if self._reader is None:
-            inputs = self._whole_inputs if len(self._queue) > 1 else self._inputs
+            last = self._stop.last_file if self._stop else self._queue[-1]
+            inputs = self._inputs if name == last else self._whole_inputs
             start = self._log.positions.get(name, Position())
             split = Split(split_id(name, 0), start.to_bytes())
             self._reader = TextReader(inputs, split, self._columns, self._metadata)

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from tailrace.connectors import OptionError, RetryableError, Table, TailraceError
+from tailrace.connectors import REBUILD, OptionError, RetryableError, Table, TailraceError
 from tailrace.connectors.filesystem.content import Content, StreamContent, codec_of
 from tailrace.connectors.filesystem.files import FileSet
 from tailrace.connectors.filesystem.listing import Status
@@ -57,7 +57,6 @@ _FORMAT_BY_EXTENSION: dict[str, Format] = {
 }
 _NULL_WORDS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _BLANK_BYTES_IGNORED = 4096
-REBUILD = "use `tailrace rebuild` (under `tailrace run`: --rebuild)"
 
 
 @dataclass(frozen=True)
@@ -331,7 +330,7 @@ class Inputs:
         """Whether more than blank space follows what was read."""
         if self.format_of(name) == "parquet":
             return False
-        more = self.content(name, status).read(position.offset, _BLANK_BYTES_IGNORED)
+        more = self.content(name, status).read(position.reached, _BLANK_BYTES_IGNORED)
         if self.options.format in RAW_TYPES:  # An empty line is a row.
             return bool(more)
         return bool(more.strip()) or len(more) == _BLANK_BYTES_IGNORED
@@ -341,7 +340,6 @@ class Inputs:
         return self._lost(
             f"The file {self.url_of(name)} {how} since it was read, so its rows could be lost or "
             "counted twice. Put back what it held",
-            "compute the results again from the files as they are now",
             "read it again from its start",
         )
 
@@ -349,7 +347,6 @@ class Inputs:
         """The error for a file that was deleted before it was read to its end."""
         return self._lost(
             f"The file {self.url_of(name)} is gone, but was not read to its end. Put it back",
-            "compute the results again without it",
             "skip the rest of it",
         )
 
@@ -366,10 +363,10 @@ class Inputs:
             "write files under a name that ends in '.tmp' until they are complete."
         )
 
-    def _lost(self, message: str, rebuilding: str, rereading: str) -> FileChangedError:
+    def _lost(self, message: str, effect: str) -> FileChangedError:
         if self.options.changed_files == "reread":
-            return _RereadError(f"{message}, or let the restart {rereading}.")
-        message = f"{message}, or {REBUILD} to {rebuilding}."
+            return _RereadError(f"{message}, or let the restart {effect}.")
+        message = f"{message}, or {REBUILD}."
         if self.options.format == "debezium_json":
             return FileChangedError(message)
-        return FileChangedError(f"{message} Or set changed_files = 'reread' to {rereading}.")
+        return FileChangedError(f"{message} Or set changed_files = 'reread' to {effect}.")

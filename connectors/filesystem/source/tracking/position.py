@@ -73,18 +73,9 @@ class Position(NamedTuple):
         """Whether its range goes on beyond what has been read."""
         return self.end is None or self.reached < self.end
 
-    def rest(self) -> "Position":
-        """The start of a split that goes on where this one has stopped."""
-        if not self.started or self.offset < self.begin:
-            return Position(self.begin, grown=self.grown)
-        offset = self.offset
-        return Position(
-            offset, None, offset, offset, started=True, skipping=self.skipping, grown=True
-        )
-
-    def closed(self) -> "Position":
-        """This position, with a range that ends where it has stopped."""
-        return self._replace(end=self.reached, grown=True)
+    def closed_at(self, end: int) -> "Position":
+        """This position, with a range that ends where another split takes over."""
+        return self._replace(end=end, grown=True)
 
     def rewound(self) -> "Position":
         """The start of the same range of the same file."""

@@ -292,7 +292,8 @@ def test_a_file_that_was_deleted_half_read_can_be_given_up(tmp_path):
     log.path.unlink()
     with pytest.raises(TailraceError, match=r"is gone.*changed_files = 'reread'"):
         Attempt(tmp_path, run).read()
-    assert (Attempt(tmp_path, run, changed_files="reread").read(), run.splits) == ([0], [])
+    assert Attempt(tmp_path, run, changed_files="reread").read() == [0]
+    assert [split.id for split in run.splits] == ["forgotten-files"]
 
 
 def test_the_command_follows_a_log_through_rotations_and_a_kill(workspace):

@@ -357,7 +357,7 @@ def test_an_object_store_keeps_polling_all_but_deleted_files(tmp_path, clock):
     later = Watch(tmp_path, url, watch.run)
     assert (later.poll(0), later.awakened(), later.look()) == (NoRows.DORMANT, [], ([], []))
     clock.elapsed += 25 * HOUR
-    assert later.look() == ([], ["a.json#0"])
+    assert later.look() == (["forgotten-files"], ["a.json#0"])
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -380,7 +380,9 @@ def test_a_deleted_file_is_forgotten_after_a_day_away(tmp_path, clock, options, 
     assert (obsolete_after(1), watch.read()) == ([], [1])
     remove(path)
     assert obsolete_after(0) == obsolete_after(20) == []
-    assert (obsolete_after(5), obsolete_after(1), watch.known) == (["a.json#0"], [], [])
+    assert (obsolete_after(5), obsolete_after(1)) == (["a.json#0"], [])
+    (forgotten,) = watch.known
+    assert f"The first was {path}, on 20" in watch.lister.history_of(forgotten).missing
     put(path, '{"v":2}\n')
     assert watch.read() == [1, 2]
 
