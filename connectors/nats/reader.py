@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tailrace.connectors import (
+    REBUILD,
     Backoff,
     Chunk,
     Indices,
@@ -25,7 +26,7 @@ from tailrace.connectors.nats.consumer import Consumer
 from tailrace.connectors.nats.messages import METADATA_TYPES, Messages
 from tailrace.connectors.nats.options import NatsSourceOptions
 from tailrace.connectors.nats.position import Position
-from tailrace.connectors.support.brokers import REBUILD, RETRY, empty_chunk
+from tailrace.connectors.support.brokers import RETRY, empty_chunk
 
 logger = logging.getLogger(__name__)
 
@@ -176,6 +177,7 @@ class NatsReader(Reader):
     def _report_loss(self, loss: str, sequel: str) -> None:
         if self._options.on_data_loss == "fail":
             raise TailraceError(
-                f"{loss} To {sequel}, set 'source.on_data_loss' = 'skip'. {REBUILD}"
+                f"{loss} To {sequel}, set 'source.on_data_loss' = 'skip'. To drop what is gone "
+                f"from the results too, {REBUILD}."
             )
         logger.warning("%s The pipeline will %s.", loss, sequel)

@@ -14,11 +14,6 @@ ANSWER_SECONDS = 10.0
 CONNECT_SECONDS = 4.0
 RETRY = RetryPolicy()
 
-REBUILD = (
-    "To compute the results anew from what is left, use `tailrace rebuild`, or "
-    "`tailrace run --backfill` with no server."
-)
-"""The way on for a pipeline whose input is gone."""
 REPLAY_AGAIN = "The backfill cannot do without them. Start it again, to see what history is left."
 """The way on for a backfill whose input went while it was reading."""
 

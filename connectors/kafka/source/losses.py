@@ -3,10 +3,12 @@
 import logging
 from dataclasses import dataclass
 
-from tailrace.connectors import TailraceError
-from tailrace.connectors.support.brokers import REBUILD, REPLAY_AGAIN
+from tailrace.connectors import REBUILD, TailraceError
+from tailrace.connectors.support.brokers import REPLAY_AGAIN
 
 logger = logging.getLogger(__name__)
+
+USE_WHAT_IS_LEFT = f"To go on with what the topic has now, {REBUILD}."
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,10 @@ class LossPolicy:
         if self.is_replay:
             raise self.failure(loss)
         if not self.skips:
-            raise TailraceError(
-                f"{loss} To go on as it is, set source.on_data_loss = 'skip'. {REBUILD}"
-            )
+            skipping = "To keep the state as it is, set source.on_data_loss = 'skip'."
+            raise TailraceError(f"{loss} {USE_WHAT_IS_LEFT} {skipping}")
         logger.warning("%s", f"{loss} {warning}".rstrip())
 
     def failure(self, loss: str) -> TailraceError:
         """The error for a loss that cannot be skipped."""
-        return TailraceError(f"{loss} {REPLAY_AGAIN if self.is_replay else REBUILD}")
+        return TailraceError(f"{loss} {REPLAY_AGAIN if self.is_replay else USE_WHAT_IS_LEFT}")

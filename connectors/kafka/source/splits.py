@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from tailrace.connectors import Split, TailraceError
 from tailrace.connectors.kafka.options import KafkaSourceOptions
 from tailrace.connectors.kafka.source.bounds import Bound, Offsets, Time, end_of, start_of
+from tailrace.connectors.kafka.source.losses import USE_WHAT_IS_LEFT
 from tailrace.connectors.kafka.source.position import Position
 from tailrace.connectors.kafka.topic import Topic
-from tailrace.connectors.support.brokers import REBUILD
 
 if TYPE_CHECKING:
     from tailrace.connectors.kafka.cluster import Cluster
@@ -22,7 +22,7 @@ def same_topic(cluster: "Cluster", topic_id: str | None) -> "Topic":
         raise TailraceError(
             f"Topic {cluster.topic} at {cluster.servers} is not the one that this pipeline has "
             "been reading: it was deleted and created again, or this is another cluster. "
-            f"The saved offsets do not apply to it. {REBUILD}"
+            f"The saved offsets do not apply to it. {USE_WHAT_IS_LEFT}"
         )
     return topic
 

@@ -11,7 +11,7 @@ import pytest
 from support.connectors.kafka import drain, numbered, read, rows_of, source
 from support.servers.kafka_admin import COMPACTED_AT_ONCE, compact_away, lags
 from support.workspace import wait_until
-from tailrace.connectors import NoRows, RetryableError, Split, TailraceError
+from tailrace.connectors import REBUILD, NoRows, RetryableError, Split, TailraceError
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -137,7 +137,7 @@ def test_retention_is_named_and_fails_a_replay_that_it_overtakes(broker):
 
     topic.send(*numbered(5, 6, 7))
     topic.remove_below(7)
-    with pytest.raises(TailraceError, match="tailrace rebuild"):
+    with pytest.raises(TailraceError, match=REBUILD):
         run(topic, left)
     rows, missing, left = replay(topic, left)
     assert rows == [] and "offsets 2 to 6, with up to 3 records" in missing

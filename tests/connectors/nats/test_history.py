@@ -7,7 +7,7 @@ import pytest
 
 from support.connectors.brokers import ids_in, payloads, poll_rows, poll_until_caught_up
 from support.workspace import wait_until
-from tailrace.connectors import NoRows, Split, TailraceError
+from tailrace.connectors import REBUILD, NoRows, Split, TailraceError
 
 SKIP = {"source.on_data_loss": "skip"}
 
@@ -134,7 +134,7 @@ def test_a_rebuild_gets_past_lost_messages(server, stream, run, replay):
     assert run(left)[0] == [2, 3, 4, 5]
 
     server.api(f"STREAM.PURGE.{stream}", seq=5)
-    with pytest.raises(TailraceError, match="tailrace rebuild"):
+    with pytest.raises(TailraceError, match=REBUILD):
         run(end)
     ids, missing, left = replay(end)
     assert ids == [] and "sequences 1 to 4, with up to 2 messages" in missing
