@@ -53,18 +53,20 @@ class SourceSnapshot(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., splits: _Optional[_Iterable[_Union[SplitState, _Mapping]]] = ..., watermark_us: _Optional[int] = ..., page_file: _Optional[str] = ..., has_ended: bool = ...) -> None: ...
 
 class SplitState(_message.Message):
-    __slots__ = ("id", "position", "watermark_us", "finished", "starts_over")
+    __slots__ = ("id", "position", "watermark_us", "finished", "starts_over", "end_checksum")
     ID_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     STARTS_OVER_FIELD_NUMBER: _ClassVar[int]
+    END_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     id: str
     position: bytes
     watermark_us: int
     finished: bool
     starts_over: bool
-    def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ..., starts_over: bool = ...) -> None: ...
+    end_checksum: int
+    def __init__(self, id: _Optional[str] = ..., position: _Optional[bytes] = ..., watermark_us: _Optional[int] = ..., finished: bool = ..., starts_over: bool = ..., end_checksum: _Optional[int] = ...) -> None: ...
 
 class StateSnapshot(_message.Message):
     __slots__ = ("state_name", "runs", "closed_until_us", "expired_before_us", "part", "rearrangement")

@@ -157,7 +157,8 @@ def aim(state: Execution, target: Target | None) -> Step:
     instructions: list[Instruction] = []
     for name, own in target.tables.items():
         table = state.tables[name]
-        if table.progress.watermark_us == END and table.target and table.target.ends != own.ends:
+        before, has_ended = table.target, table.progress.watermark_us == END
+        if before and before.ends != own.ends and (has_ended or own.reopens(before)):
             return end(state, Ending.HALT), instructions  # Only a new attempt reads after the end.
         if table.target is not own:
             table, ends, assigned = tables.aim(table, own)

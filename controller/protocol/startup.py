@@ -168,10 +168,13 @@ def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
     obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
     kept = (_without(s, obsolete.get(s.state_name)) for s in restored.sources)
     new = (with_inherited_watermarks(each, restored.sources) for each in enumerated.found)
+    # A source that gives a split again has replaced its earlier ones, and keeps their history.
+    found_ids = {each.state_name: {s.id for s in each.splits} for each in enumerated.found}
+    gone = {name: ids for name, ids in obsolete.items() if ids.isdisjoint(found_ids.get(name, ()))}
     snapshot = Snapshot(
         sources=[*(s for s in kept if s.state_name in wanted), *new],
         states=restored.states,
-        counts=total_counts([*restored.counts, *_forgotten(state.job.plan, obsolete)]),
+        counts=total_counts([*restored.counts, *_forgotten(state.job.plan, gone)]),
     )
     state = replace(state, snapshot=snapshot, traits=enumerated.traits)
     known = {source.state_name for source in restored.sources}

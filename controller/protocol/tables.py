@@ -78,7 +78,9 @@ def restore(
 ) -> tuple[Table, list[AddSplits]]:
     """Assign a checkpoint's splits to subtasks. Those never assigned have no watermark yet."""
     parts = [part for part in saved if part.state_name == spec.state_name]
-    splits = [s for part in parts for s in part.splits if target is None or s.id in target.ends]
+    splits = [split for part in parts for split in part.splits]
+    if target:
+        splits = [target.resumed(split) for split in splits if split.id in target.ends]
     started = [split for split in splits if split.HasField("watermark_us")]
     promised = [part.watermark_us for part in parts if part.HasField("watermark_us")]
     highest_us = max((split.watermark_us for split in started), default=BEGINNING)

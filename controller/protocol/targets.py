@@ -4,6 +4,7 @@ A backfill never passes its target, in rows or in time. So once it has reached t
 checkpoint, it has seen the same rows and closed the same windows.
 """
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,6 +24,21 @@ class TableTarget:
     """Results up to here have been emitted. None unless both versions go by event time."""
     has_ended: bool
     """Whether the end of input has closed every window."""
+
+    def reopens(self, earlier: "TableTarget") -> bool:
+        """Whether a later run has continued a split that was finished at the earlier target."""
+        ended = (end for end in earlier.ends.values() if end.finished and end.id in self.ends)
+        return any(self._has_moved(end.id, zlib.crc32(end.position)) for end in ended)
+
+    def resumed(self, split: SplitState) -> SplitState:
+        """A split that the backfill has saved, made unfinished if its end has moved since."""
+        if split.HasField("end_checksum") and self._has_moved(split.id, split.end_checksum):
+            return SplitState(id=split.id, position=split.position)
+        return split
+
+    def _has_moved(self, split_id: str, checksum: int) -> bool:
+        end = self.ends[split_id]
+        return not end.finished or zlib.crc32(end.position) != checksum
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -138,6 +139,7 @@ class ReplayReader(SubtaskReader):
             if self._target.HasField("watermark_us"):
                 own_us = end.watermark_us if end.HasField("watermark_us") else BEGINNING
                 self.pool.gave_rows(split, max(own_us, self._target.watermark_us))
+            split.end_checksum = zlib.crc32(end.position) if end.finished else None
             self._behind.discard(split.id)
             self.pool.note_caught_up(split)
             self.pool.set_aside(split, self._watermarks.of(split), finished=end.finished)

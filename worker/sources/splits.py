@@ -38,10 +38,15 @@ class LiveSplit:
     is_obsolete: bool = False
     small_chunks: int = 0
     """How many small chunks it has given in a row, without catching up."""
+    end_checksum: int | None = None
 
     def state(self, watermark_us: int, *, finished: bool = False) -> SplitState:
         return SplitState(
-            id=self.id, position=self.position, watermark_us=watermark_us, finished=finished
+            id=self.id,
+            position=self.position,
+            watermark_us=watermark_us,
+            finished=finished,
+            end_checksum=self.end_checksum,
         )
 
     @property

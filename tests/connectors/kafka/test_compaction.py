@@ -115,22 +115,23 @@ def test_a_slow_first_read_fails_only_if_a_record_that_it_read_has_gone(broker):
 def test_the_way_on_corrects_the_sink(broker, workspace):
     topic, copy = broker.topic(**COMPACTED_AT_ONCE), broker.topic()
 
-    def run(name, *flags, expect=0):
+    def run(*flags, expect=0):
         workspace.write(
             "job.sql",
-            f"""CREATE TABLE {name} (id INT PRIMARY KEY, v INT) WITH ({topic.sql(BOUNDED)});
+            f"""CREATE TABLE users (id INT PRIMARY KEY, v INT) WITH ({topic.sql(BOUNDED)});
             CREATE TABLE copy (id INT PRIMARY KEY, v INT) WITH ({copy.sql()});
-            INSERT INTO copy SELECT * FROM {name}""",
+            INSERT INTO copy SELECT * FROM users""",
         )
         return workspace.run("--parallelism", 1, *flags, expect=expect).stderr
 
     put(topic, 1, 1)
+    run()
     put(topic, 2, 2)
-    run("users")
+    run()
     put(topic, 1)
     compact_away(topic, '{"id":1}')
-    assert "Tombstones may be gone" in run("users", expect=1)
-    run("users_anew", "--allow-state-loss")
+    assert "run with --rebuild" in run(expect=1)
+    run("--rebuild")
     assert sorted(row["id"] for row in copy.latest_rows()) == [2, 9]
 
 
@@ -149,13 +150,12 @@ def test_unchanged_offsets_are_committed_again_before_they_expire(broker, monkey
 
 
 @pytest.mark.soak
-def test_the_way_on_works_on_a_server(broker, cluster, workspace):
+def test_the_way_on_works_on_a_server(broker, cluster):
     topic, copy = broker.topic(**COMPACTED_AT_ONCE), broker.topic()
 
-    def script(name):
-        return f"""CREATE TABLE {name} (id INT PRIMARY KEY, v INT) WITH ({topic.sql()});
-            CREATE TABLE copy (id INT PRIMARY KEY, v INT) WITH ({copy.sql()});
-            INSERT INTO copy SELECT * FROM {name}"""
+    script = f"""CREATE TABLE users (id INT PRIMARY KEY, v INT) WITH ({topic.sql()});
+        CREATE TABLE copy (id INT PRIMARY KEY, v INT) WITH ({copy.sql()});
+        INSERT INTO copy SELECT * FROM users"""
 
     def await_ids(*ids):
         wait_until(lambda: sorted(row["id"] for row in copy.latest_rows()) == list(ids), pause=0.2)
@@ -163,13 +163,12 @@ def test_the_way_on_works_on_a_server(broker, cluster, workspace):
     put(topic, 1, 1)
     put(topic, 2, 2)
     cluster.serve("--scheduler", "embedded")
-    cluster.submit(script("users"))
+    cluster.submit(script)
     await_ids(1, 2)
     cluster.tailrace("stop", "job")
     put(topic, 1)
     compact_away(topic, '{"id":1}')
     cluster.client.start("job", wait=False)
-    assert "Tombstones may be gone" in cluster.await_status(lambda each: each["error"])["error"]
-    workspace.write("job.sql", script("users_anew"))
-    cluster.tailrace("update", "job", "job.sql", "--allow-state-loss")
+    assert "tailrace rebuild job" in cluster.await_status(lambda each: each["error"])["error"]
+    cluster.tailrace("rebuild", "job")
     await_ids(2, 9)

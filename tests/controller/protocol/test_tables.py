@@ -1,4 +1,7 @@
+import zlib
+
 from tailrace.controller.protocol import tables
+from tailrace.controller.protocol.targets import TableTarget
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import SourceProgress
@@ -90,3 +93,17 @@ def test_a_split_that_replaces_a_finished_one_keeps_the_tables_watermark():
     found = SourceSnapshot(state_name="t", splits=[SplitState(id="a"), SplitState(id="b")])
     heirs = tables.with_inherited_watermarks(found, [SourceSnapshot(state_name="t", splits=ended)])
     assert restored(heirs.splits)[0].progress.watermark_us == 50
+
+
+def test_a_backfill_reads_on_in_a_finished_split_that_a_later_run_has_continued():
+    def target(position, finished):
+        end = SplitState(id="a", position=position, finished=finished)
+        return TableTarget(1, {"a": end}, None, False)
+
+    own = SplitState(id="a", position=b"own", finished=True, end_checksum=zlib.crc32(b"5"))
+    saved, first = [SourceSnapshot(state_name="t", splits=[own])], target(b"5", True)
+    for later in (first, target(b"9", True), target(b"5", False)):
+        settings = {"parallelism": 1, "first_subtask": 0, "keep_open": False, "target": later}
+        _, [order] = tables.restore(Source(state_name="t"), saved, **settings)
+        assert (order.splits[0].position, order.splits[0].finished) == (b"own", later is first)
+        assert later.reopens(first) is (later is not first)
