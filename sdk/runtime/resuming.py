@@ -1,6 +1,7 @@
 """What a local run does with the state that it finds: resume, edit, backfill or start over."""
 
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -129,7 +130,8 @@ def _executor(folder: StateFolder, stored: StoredPipeline, backfill: Backfill) -
 
 def _check_history(request: RunRequest, edit: Edit, executor: BackfillExecutor) -> None:
     check, latest = executor.check_of_history()
-    checked = check_history(check.backfill, check.replayed)
+    with ThreadPoolExecutor(1) as thread:  # A source may run an event loop of its own.
+        checked = thread.submit(check_history, check.backfill, check.replayed).result()
     if checked.problems:
         raise ConflictError(f"A backfill could not read {' '.join(checked.problems)}")
     edit.lose_history(
