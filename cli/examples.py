@@ -56,8 +56,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "Give up a backfill": "tailrace rebuild hourly --cancel",
     },
     "apply": {
-        "Show the plan for a folder": "tailrace apply pipelines --dry-run --prune",
-        "Make the server run what the folder says": "tailrace apply pipelines --prune",
+        "Show the plan for a folder": "tailrace apply pipelines --dry-run",
+        "Make the server run what the folder says": "tailrace apply pipelines --backfill --prune",
     },
     "stop": {
         "Stop, to resume later": "tailrace stop hourly",

@@ -10,6 +10,7 @@ import typer
 from tailrace.cli.arguments.options import (
     DEFAULT_TIMEOUT,
     AllowStateLossOption,
+    BackfillOption,
     JsonOption,
     KeepStateOption,
     NoWaitOption,
@@ -36,6 +37,7 @@ def apply(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only print the plan. Exit 1 if it would be refused.")
     ] = False,
+    backfill: BackfillOption = False,
     allow_state_loss: AllowStateLossOption = False,
     keep_state: KeepStateOption = False,
     prune: Annotated[
@@ -60,6 +62,7 @@ def apply(
     changes = waiting_client(url, timeout).apply(
         paths,
         dry_run=dry_run,
+        backfill=backfill,
         allow_state_loss=allow_state_loss,
         keep_state=keep_state,
         prune=prune,
@@ -97,3 +100,5 @@ def _print_outcome(change: "Change") -> None:
         print(f"Deleted {change['name']}.", flush=True)
     elif change["action"] != "leave" and change["status"]:
         print_status(change["status"])
+        if backfill := change["status"]["backfill"]:
+            print(f"Its backfill to version {backfill['version']} has not yet switched.")

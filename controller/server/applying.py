@@ -19,6 +19,7 @@ from tailrace.controller.server.api.requests import (
     UpdateOptions,
 )
 from tailrace.controller.server.compilation.compiler import Compiler
+from tailrace.controller.server.pipelines.commands import Commands
 from tailrace.controller.server.pipelines.registry import DEFAULT_MAX_RESTARTS
 from tailrace.controller.server.pipelines.updating import Effect
 from tailrace.controller.server.replica_sets.reconciler import Reconciler
@@ -41,7 +42,7 @@ _DEFAULTS: dict[str, Any] = {
     "autoscale_window": Settings.autoscale_window,
 }
 
-Action = Literal["submit", "update", "stop", "start", "leave"]
+Action = Literal["submit", "update", "stop", "start", "await", "leave"]
 
 
 class Applied(BaseModel):
@@ -67,28 +68,12 @@ async def apply(reconciler: Reconciler, name: str, request: ApplyRequest) -> App
         applied, load = await _submit(reconciler, name, request), Load()
     else:
         found = await run_in_own_thread(last_load, database, name)
-        load = found or Load()
-        target = await targets.commands_for(reconciler, name)
-        status = await target.status()
-        if request.expected_version not in (None, status.version):
-            raise ConflictError(
-                f"The pipeline {name} is at version {status.version}, which is not the one that "
-                "was checked. Nothing was changed in it. Apply the script again."
-            )
-        if is_disabled:
-            is_running = status.status not in (Status.STOPPING, *TERMINAL_STATUSES)
-            applied = Applied(action="stop" if is_running else "leave", notes=["It is disabled."])
-            if is_running and not request.dry_run:
-                await target.stop(Intent.STOP)
-        else:
-            update, changed = await _update_for(stored, load, request, registry.compiler)
-            applied = Applied(action="update" if changed else "leave", changed=changed)
-            applied.effect = await target.update(update) if changed else None
-            if load.has_stopped_it:
-                applied.action = "update" if changed else "start"
-                applied.notes.append("It is no longer disabled.")
-                if not request.dry_run:
-                    await target.start(StartRequest())
+        load, target = found or Load(), await targets.commands_for(reconciler, name)
+        applied = await (
+            _disable(target, request)
+            if is_disabled
+            else _update(target, stored, load, request, registry.compiler)
+        )
         if request.folder not in (None, load.folder):
             origin = f"from {load.folder}" if load.folder else "over"
             applied.notes.append(f"This folder takes it {origin}.")
@@ -117,12 +102,39 @@ async def _submit(reconciler: Reconciler, name: str, request: ApplyRequest) -> A
     return Applied(action="submit")
 
 
+async def _disable(target: Commands, request: ApplyRequest) -> Applied:
+    is_running = (await target.status()).status not in (Status.STOPPING, *TERMINAL_STATUSES)
+    if is_running and not request.dry_run:
+        await target.stop(Intent.STOP)
+    return Applied(action="stop" if is_running else "leave", notes=["It is disabled."])
+
+
+async def _update(
+    target: Commands, stored: StoredPipeline, load: Load, request: ApplyRequest, compiler: Compiler
+) -> Applied:
+    update, changed = await _update_for(stored, load, request, compiler)
+    applied = Applied(action="update" if changed else "leave", changed=changed)
+    if changed:
+        applied.effect = await target.update(update)
+    elif backfill := (await target.status()).backfill:
+        applied.action = "leave" if backfill.stage == "paused" else "await"
+        applied.notes.append(f"Its backfill to version {backfill.version} has not yet switched.")
+    if load.has_stopped_it:
+        applied.action = "update" if changed else "start"
+        applied.notes.append("It is no longer disabled.")
+        if not request.dry_run:
+            await target.start(StartRequest())
+    return applied
+
+
 async def _update_for(
     stored: StoredPipeline, load: Load, request: ApplyRequest, compiler: Compiler
 ) -> tuple[Update, list[str]]:
     """Return the update that a pipeline needs, and in words what differs."""
-    now = stored.record.settings
-    now = replace(now, parallelism=stored.record.rescale_to or now.parallelism)
+    record, backfill = stored.record, stored.record.backfill
+    # A backfill's version is the one that will run, so it is the one that must match.
+    now = backfill.settings if backfill and backfill.outcome is None else record.settings
+    now = replace(now, parallelism=record.rescale_to or now.parallelism)
     edited = _edited_parts(now, request, await compiler.seal(request))
     wanted = {name: _DEFAULTS[name] for name in load.given if name in _DEFAULTS} | _given(request)
     if now.autoscale and wanted.get("autoscale") not in ("off", "none"):

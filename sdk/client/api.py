@@ -7,7 +7,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 from urllib.parse import quote
 
@@ -192,6 +191,7 @@ class Client:
         dry_run: bool = False,
         allow_state_loss: bool = False,
         keep_state: bool = False,
+        backfill: bool = False,
         prune: bool = False,
         folder_id: str | None = None,
         variables: Mapping[str, str] | None = None,
@@ -204,13 +204,14 @@ class Client:
         If any is refused, it changes none and raises ConflictError. A dry run instead returns each
         `refusal`. `on_plan` is given the plan, and `on_change` each change once it is made.
         """
+        how = {"backfill": backfill, "allow_state_loss": allow_state_loss, "keep_state": keep_state}
         application = Application(
             lambda method, name, body: self._connection.call(method, _path(name), body),
             paths,
             variables=variables,
             prune=prune,
             folder_id=folder_id,
-            options={"allow_state_loss": allow_state_loss, "keep_state": keep_state},
+            options=how,
         )
         origins = {each["name"]: each["folder"] for each in self._connection.items("/applied")}
         plan = application.plan(origins)
@@ -222,7 +223,7 @@ class Client:
             raise ConflictError("\n".join(["Nothing was changed, because of these.", *refused]))
         done = []
         for change in plan:
-            done.append(application.carry_out(change, partial(self._poller.steady, wait=wait)))
+            done.append(application.carry_out(change, self._poller, wait))
             if on_change:
                 on_change(done[-1])
         return done

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from tailrace.client.folder_ids import folder_id_of
+from tailrace.client.polling import Poller
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
 from tailrace.dataflow.scripts.folders import PipelineFile, pipeline_files, sql_files
 from tailrace.results import Effect, Status
@@ -19,7 +20,7 @@ class Change(TypedDict):
     """What `apply` does to one pipeline."""
 
     name: str
-    action: Literal["submit", "update", "stop", "start", "leave", "delete"]
+    action: Literal["submit", "update", "stop", "start", "await", "leave", "delete"]
     changed: list[str]
     """The files, variables and settings that differ."""
     notes: list[str]
@@ -48,6 +49,7 @@ class Application:
         `options` are the fields of each request that say how an update may treat state.
         """
         self._call, self._prune, self._options = call, prune, options
+        self._accepts_losses = options["allow_state_loss"]
         self._id_of = cache(lambda folder: folder_id or folder_id_of(folder))
         given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
         self._folders = [path for path in given if path.is_dir()]
@@ -81,8 +83,8 @@ class Application:
                 changes.append(_change(name, "leave", notes=[note]))
         return changes
 
-    def carry_out(self, change: Change, settle: Callable[[Status], Status]) -> Change:
-        """Make one planned change. `settle` waits for it to take effect."""
+    def carry_out(self, change: Change, poller: Poller, wait: bool) -> Change:
+        """Make one planned change, and with `wait` see it take effect."""
         name = change["name"]
         if change["action"] == "delete":
             with contextlib.suppress(NotFoundError):
@@ -94,8 +96,9 @@ class Application:
         # Relative paths stay as they were submitted, whichever checkout applies the script next.
         folder = None if seen else os.getcwd()
         done = self._put(self._files[name], expected_version=seen, base_folder=folder)
-        if done["status"] and done["action"] != "leave":
-            done["status"] = settle(done["status"])
+        if (status := done["status"]) and done["action"] != "leave":
+            switched = poller.switched(status, wait and done["action"] != "stop")
+            done["status"] = poller.steady(switched, wait)
         return done
 
     def _checked(self, file: PipelineFile) -> Change:
@@ -108,12 +111,8 @@ class Application:
             change = self._put(file, dry_run=True, base_folder=None if exists else os.getcwd())
         except (UsageError, ConflictError) as error:
             return _change(file.name, "update" if exists else "submit", refusal=str(error))
-        if (
-            change["effect"]
-            and change["effect"]["losses"]
-            and not self._options["allow_state_loss"]
-        ):
-            change["refusal"] = "It would lose state. Accept that with --allow-state-loss."
+        if (effect := change["effect"]) and effect["losses"] and not self._accepts_losses:
+            change["refusal"] = f"It would lose state. {effect['advice']}"
         return change
 
     def _put(self, file: PipelineFile, **fields: object) -> Change:

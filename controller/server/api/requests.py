@@ -263,7 +263,6 @@ class ApplyRequest(SettingsRequest, UpdateOptions, ScriptRequest):
     folder: Annotated[Text, Field(min_length=1, max_length=4096)] | None = Field(
         None, description="An id for where the script is kept, which `GET /applied` lists."
     )
-    expected_version: int | None = None
 
 
 class StopRequest(_Body):

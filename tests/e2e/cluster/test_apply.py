@@ -56,10 +56,12 @@ def test_a_folder_is_applied_whole_or_not_at_all(client, cluster, workspace):
     workspace.write("jobs/tables.sql", SHARED.replace("v % ", "1 + v % "))
     plan = cluster.tailrace("apply", "jobs", "--dry-run", expect=1).stdout
     assert "~ update copy: tables.sql changed" in plan and "! update counts: tables.sql" in plan
-    with pytest.raises(ConflictError, match="counts"):
+    with pytest.raises(ConflictError, match=r"counts: .* --backfill"):
         client.apply("jobs")
     assert versions(client) == {"copy": 1, "counts": 1}
-    client.apply("jobs", allow_state_loss=True)
+    client.apply("jobs", backfill=True, wait=False)
+    again = actions(client.apply("jobs"))
+    assert again["copy"] == "leave" and again["counts"] in ("await", "leave")
     assert versions(client) == {"copy": 2, "counts": 2}
 
     # A stored version needs no file, and shows no secret.
