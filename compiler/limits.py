@@ -1,6 +1,9 @@
 """How large a script may be. docs/sql.md states the same numbers."""
 
+from tailrace.dataflow.scripts import outline
+
 SCRIPT_CHARACTERS = 500_000
+INCLUDES = outline.MAX_INCLUDES
 # Brackets, subqueries, CASE and prefix operators inside one another.
 NESTING = 64
 # The height of an expression's tree, which a chain such as a + b + c adds to.

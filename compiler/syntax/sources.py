@@ -9,7 +9,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.syntax.tokens import shifted, tokenize
-from tailrace.dataflow.scripts.outline import MAX_INCLUDES, include_name
+from tailrace.dataflow.scripts.outline import include_name
 from tailrace.dataflow.text import shorten
 
 FILE_BREAK = "\n\0\n"
@@ -64,8 +64,8 @@ class Sources:
                     raise SqlError(f"The INCLUDEs form a cycle: {cycle}.", at, advice)
                 if name in names_seen:
                     continue
-                if len(names_seen) == MAX_INCLUDES:
-                    raise SqlError(f"The script includes more than {MAX_INCLUDES} files.", at)
+                if len(names_seen) == limits.INCLUDES:
+                    raise SqlError(f"The script includes more than {limits.INCLUDES} files.", at)
                 if name not in included:
                     raise SqlError(
                         f"The included file {shorten(path)} is missing.",

@@ -12,7 +12,11 @@ from support.docs.manual_sql import ASSUMED
 from tailrace.compiler import limits
 
 PAGE = (ROOT / "docs/sql.md").read_text()
-FIRST, *EXAMPLES = texts("docs/sql.md", "sql")
+# DuckDB has no counterpart of these. test_sql_blocks.py checks them.
+NO_BATCH_ANSWER = re.compile(r"\) LIKE |-- tailrace:")
+FIRST, *EXAMPLES = (
+    each for each in texts("docs/sql.md", "sql") if not NO_BATCH_ANSWER.search(each)
+)
 BATCH_SPELLINGS = {
     r"JOIN surges FOR SYSTEM_TIME AS OF t.ts AS s ON": "ASOF JOIN surges s ON t.ts >= s.ts AND",
     r"FOR SYSTEM_TIME AS OF PROCTIME\(\)": "",
