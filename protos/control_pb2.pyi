@@ -268,12 +268,14 @@ class SplitsEnumerated(_message.Message):
     def __init__(self, found: _Optional[_Iterable[_Union[_checkpoint_pb2.SourceSnapshot, _Mapping]]] = ..., obsolete: _Optional[_Iterable[_Union[ObsoleteSplits, _Mapping]]] = ..., traits: _Optional[_Union[ConnectorTraits, _Mapping]] = ...) -> None: ...
 
 class ObsoleteSplits(_message.Message):
-    __slots__ = ("state_name", "ids")
+    __slots__ = ("state_name", "ids", "is_reported")
     STATE_NAME_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    IS_REPORTED_FIELD_NUMBER: _ClassVar[int]
     state_name: str
     ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, state_name: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    is_reported: bool
+    def __init__(self, state_name: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., is_reported: bool = ...) -> None: ...
 
 class ConnectorTraits(_message.Message):
     __slots__ = ("blocking_sources", "early_sinks")

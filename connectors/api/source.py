@@ -101,6 +101,10 @@ class SourceHistory:
     opens each at the start of its history, and tells the reader where to stop.
     """
 
+    reports_obsolete_history: ClassVar[bool] = False
+    """Whether the history of its other splits covers obsolete ones, or says that they are missing.
+    Otherwise a backfill takes each obsolete split for a gap."""
+
     @property
     def has_history(self) -> bool:
         """Whether it has `history_of`, and its readers have `stop_at`."""

@@ -165,8 +165,11 @@ def _enumerate(state: Startup, abandoned: Manifest | None = None) -> Step:
 def _enumerated(state: Startup, enumerated: pb.SplitsEnumerated) -> Step:
     restored = state.restored.snapshot if state.restored else Snapshot()
     wanted = state_names(state.job.plan)
-    obsolete = {each.state_name: set(each.ids) for each in enumerated.obsolete}
-    kept = (_without(s, obsolete.get(s.state_name)) for s in restored.sources)
+    dropped = {each.state_name: set(each.ids) for each in enumerated.obsolete}
+    obsolete = {
+        each.state_name: set(each.ids) for each in enumerated.obsolete if not each.is_reported
+    }
+    kept = (_without(s, dropped.get(s.state_name)) for s in restored.sources)
     new = (with_inherited_watermarks(each, restored.sources) for each in enumerated.found)
     # A source that gives a split again has replaced its earlier ones, and keeps their history.
     found_ids = {each.state_name: {s.id for s in each.splits} for each in enumerated.found}

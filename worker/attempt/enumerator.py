@@ -120,7 +120,8 @@ class _Discovery:
             known = [split for split in known if split.id not in obsolete]
         self._known = [*known, *found] if found else known
         states = [SplitState(id=split.id, position=split.position) for split in found]
+        is_reported = self._source.reports_obsolete_history
         return (
             SourceSnapshot(state_name=self._state_name, splits=states),
-            ObsoleteSplits(state_name=self._state_name, ids=obsolete),
+            ObsoleteSplits(state_name=self._state_name, ids=obsolete, is_reported=is_reported),
         )

@@ -183,7 +183,7 @@ class SourceTask:
                 self._reader.add(order.splits)
             case ObsoleteSplits():
                 self._reader.pool.drop(set(order.ids))
-                if self._chain.task.subtask == 0:
+                if self._chain.task.subtask == 0 and not order.is_reported:
                     self._chain.counts_of(self._spec.table.name).forgotten_splits += len(order.ids)
             case ReadUpTo() if isinstance(self._reader, ReplayReader):
                 self._reader.read_up_to(order)

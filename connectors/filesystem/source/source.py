@@ -59,6 +59,7 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
     identity_options = ("path",)
     can_replay = True
     has_history = True
+    reports_obsolete_history = True
     wants_acknowledge = False
     longest_rest_seconds = math.inf
     metadata_types = METADATA_TYPES
