@@ -11,6 +11,7 @@ from tailrace.connectors import (
     History,
     OptionError,
     Reader,
+    RetryableError,
     Source,
     Split,
     Table,
@@ -110,7 +111,13 @@ class PostgresCdcSource(Source[PostgresCdcOptions]):
             start, table, names = self._check(connection, was_read=False)
             if subscription.keeps_slot:
                 # The slot goes first, so that one which is in use keeps its publication.
-                subscription.drop_slots(connection)
+                try:
+                    subscription.drop_slots(connection)
+                except RetryableError as error:
+                    raise RetryableError(
+                        f"{error} To backfill an edit of the option 'table', give the table "
+                        f"{self.table.name} another name in the script too."
+                    ) from None
                 subscription.publish(connection, table)
                 try:
                     subscription.check_publication(connection, table, names)

@@ -31,6 +31,7 @@ class SqlSource(Source[SqlSourceOptions]):
     supports_lookup = True
     is_snapshot = True
     has_history = True
+    reports_obsolete_history = True
 
     def __init__(self, options: SqlSourceOptions, table: Table) -> None:
         super().__init__(options, table)
