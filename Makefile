@@ -3,6 +3,7 @@ BIN := .venv/bin
 FIRST_SEED ?= 1000
 SEEDS ?= 50000
 SQL_SEEDS ?= 10000
+BACKFILL_SEEDS ?= 5000
 UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --python $(@D)
 TEST_TOOLS := authlib avro flask flask-cors hypothesis moto psutil pytest pytest-timeout pytest-xdist trustme
 # The server, the command and each extra, once.
@@ -53,6 +54,7 @@ test-lowest: .venv/lowest/ready
 soak: .venv/development
 	PYTHONPATH=tests $(BIN)/python -m simulation $(FIRST_SEED) $(SEEDS)
 	PYTHONPATH=tests $(BIN)/python -m sql $(FIRST_SEED) $(SQL_SEEDS)
+	PYTHONPATH=tests $(BIN)/python -m sql --backfill $(FIRST_SEED) $(BACKFILL_SEEDS)
 	$(BIN)/pytest --numprocesses 3 -m soak
 	THOROUGH_SQL=1 $(BIN)/pytest tests/sql/test_cases.py tests/sql/test_command.py
 

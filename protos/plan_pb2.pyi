@@ -774,16 +774,16 @@ class RetractionFilter(_message.Message):
     def __init__(self) -> None: ...
 
 class Spool(_message.Message):
-    __slots__ = ("sink", "fingerprint", "roots", "key")
+    __slots__ = ("sink", "fingerprint", "root", "key")
     SINK_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
-    ROOTS_FIELD_NUMBER: _ClassVar[int]
+    ROOT_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     sink: str
     fingerprint: str
-    roots: _containers.RepeatedScalarFieldContainer[str]
+    root: str
     key: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, sink: _Optional[str] = ..., fingerprint: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., key: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, sink: _Optional[str] = ..., fingerprint: _Optional[str] = ..., root: _Optional[str] = ..., key: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Correction(_message.Message):
     __slots__ = ("routes",)

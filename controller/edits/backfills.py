@@ -5,7 +5,7 @@ to the pipeline's checkpoint. The edit is then an ordinary one, which finds all 
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from tailrace.controller.edits.corrections import CorrectionPlan, plan_corrections
@@ -37,7 +37,8 @@ def plan_backfill(matching: Matching, plan: Plan, *, rebuilds: bool) -> Plan | N
     del backfill.nodes[:]
     backfill.nodes.extend(node for node in plan.nodes if node.id in chosen)
     for sink, routes in spools:
-        backfill.nodes.extend(_spool_nodes(sink, routes))
+        for root in dict.fromkeys(route.root.id for route in routes):
+            backfill.nodes.extend(_spool_nodes(sink, [r for r in routes if r.root.id == root]))
     for node in (each for each in backfill.nodes if each.HasField("source")):
         node.source.is_replayed = node.id in matching.origins
         node.source.rate_limit *= _RATE_FACTOR
@@ -227,18 +228,20 @@ def _own_steps(route: Route) -> Sequence[Node]:
     return list(itertools.takewhile(lambda step: len(step.inputs) == 1, route.steps))
 
 
-def _spool_nodes(sink: Node, routes: Iterable[Route]) -> Iterator[Node]:
-    """A sink's spool, after copies of the steps that these routes share with others."""
+def _spool_nodes(sink: Node, routes: Sequence[Route]) -> Iterator[Node]:
+    """The spool for one root's routes to a sink, after copies of the steps that others share."""
+    spool_id = f"spool_{routes[0].root.id}_{sink.id}"
     names = [field.name for field in fields_of(sink)]
     key = [] if sink.updating else [n for n in names if n in sink.sink.table.primary_key]
     plan = Spool(sink=sink.sink.table.name, fingerprint=sink.sink.fingerprint)
+    plan.root = root_name(routes[0])
     plan.key.extend(map(names.index, key))
     spool = Node(
-        id=f"spool_{sink.id}",
+        id=spool_id,
         schema=sink.schema,
         updating=sink.updating,
         state=State(
-            name=f"spool-{sink.id}",
+            name=spool_id,
             description=f"the history of {plan.sink}",
             lifetime="kept until the switch",
         ),
@@ -250,12 +253,11 @@ def _spool_nodes(sink: Node, routes: Iterable[Route]) -> Iterator[Node]:
         for step in route.steps[len(own) :]:
             if not step.HasField("last_seen"):  # It changes no row.
                 copy = Node.FromString(step.SerializeToString())
-                copy.id = f"{step.id}_for_{sink.id}_{number}"
+                copy.id = f"{step.id}_{spool_id}_{number}"
                 del copy.inputs[:]
                 copy.inputs.add(node=last)
                 last = copy.id
                 yield copy
         spool.inputs.add(node=last, routing=Input.HASH, keys=key or names)
-        spool.spool.roots.append(root_name(route))
     spool.state.spec.CopyFrom(spec_of(spool, [sink]))
     yield spool

@@ -114,6 +114,8 @@ def _from_nothing(matching: Matching, correction: CorrectionPlan) -> CorrectionP
 def _replacing(matching: Matching, earlier: Node, correction: CorrectionPlan) -> CorrectionPlan:
     """Retract all that can be, and send everything anew."""
     routes = held_routes(matching.old, earlier, correction.port)
+    if matching.old.plan.HasField("backfill"):  # Only a backfill can send their replacements.
+        routes = list(map(matching.from_last_copy, routes))
     correction = _from_nothing(matching, correction)
     return replace(
         correction,

@@ -312,14 +312,14 @@ class _Assessment:
 
     def _describe_sinks(self) -> None:
         edit, corrected = self._edit, self._sinks_with(lambda each: each.retracted or each.sent)
-        corrected |= {spool.spool.sink for spool in self._matching.spools.values()}
+        corrected |= {n.sink.table.name for n in self._new.sinks if self._matching.spools_of(n)}
         kept, new = [], []
         for node in self._new.sinks:
             name = node.sink.table.name
             if node.id not in self._matching.sinks:
                 whole = "the whole result so far, and then its changes"
                 rows = whole if node.updating and name in corrected else "rows from now on"
-                if node.id in self._matching.spools:
+                if self._matching.spools_of(node):
                     rows = whole if node.updating else "its history, and then the rows that follow"
                 elif self._may_backfill and not (node.updating or node.sink.table.wants_history):
                     is_read = self._matching.has_rows(self._new, node)

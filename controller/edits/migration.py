@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tailrace.controller.edits.corrections import CorrectionPlan, after_rewind, plan_corrections
-from tailrace.controller.edits.plan_graph import PlanGraph, Route
+from tailrace.controller.edits.plan_graph import PlanGraph, Route, root_name
 from tailrace.controller.edits.state_matching import Matching, Origin, places_in
 from tailrace.dataflow.plan.queries import ARRIVAL, fields_of, plan_of_state, state_names
 from tailrace.dataflow.plan.state_specs import (
@@ -22,7 +22,7 @@ from tailrace.dataflow.plan.state_specs import (
     timer_table,
 )
 from tailrace.protos.checkpoint_pb2 import Manifest, StateSnapshot
-from tailrace.protos.plan_pb2 import Correction, Input, Node, Plan, RetractionFilter, State
+from tailrace.protos.plan_pb2 import Correction, Input, Node, Plan, Project, RetractionFilter, State
 
 SUPERSEDED = "superseded-"
 """Begins the names of the state that a rewind has given up."""
@@ -123,8 +123,9 @@ class _Builder:
         for route in correction.sent:
             places = range(len(fields_of(route.end)))
             grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
-        if spool := self._matching.spools.get(node.id):
-            grouped[roots[0], for_new[0].id].append(self._spooled(spool))
+        for name, spool in self._matching.spools_of(node).items():
+            route = next(each for each in new.routes(node, port) if root_name(each) == name)
+            grouped[self._head_for(node, route), for_new[0].id].append(self._spooled(spool))
         for (head, target), routes in grouped.items():
             _, edge, shape = targets[target]
             emitter = Node(
@@ -135,7 +136,10 @@ class _Builder:
                 correction=Correction(routes=routes),
             )
             self._corrections[head].append(emitter)
-            self._edges[target].append(_edge_from(emitter, edge))
+            is_after_shuffle = head == _receiver_id(node)
+            self._edges[target].append(
+                Input(node=emitter.id) if is_after_shuffle else _edge_from(emitter, edge)
+            )
 
     def migration(self) -> StateMigration:
         lasting, deployed = self._plan(is_deployed=False), self._plan(is_deployed=True)
@@ -164,6 +168,11 @@ class _Builder:
                 replaced = next(edge for edge in edges if edge.port == port)
                 others = [edge for edge in edges if edge.port != port]
                 edges = [*others, _edge_from(retraction_filter, replaced)]
+            if is_deployed and (spooled := self._corrections[_receiver_id(node)]):
+                receiver = _receiver(node, self._matching.new.feeders(node)[0])
+                append(receiver, edges)
+                plan.nodes.extend(spooled)
+                edges = [Input(node=receiver.id)]
             append(node, edges)
             # As the first to be given the node's rows, they are done before any of those go on.
             plan.nodes.extend(self._corrections[node.id] if is_deployed else [])
@@ -202,6 +211,12 @@ class _Builder:
         self._retired.append(retired)
         return retired
 
+    def _head_for(self, sink: Node, route: Route) -> str:
+        """The node in whose chain a spool's rows start, so as to be ahead of the route's next."""
+        if not sink.updating and sink.inputs[0].routing == Input.HASH:
+            return _receiver_id(sink)
+        return next((s.id for s in reversed(route.steps) if s.HasField("state")), route.root.id)
+
     def _spooled(self, spool: Node) -> Correction.Route:
         self._states += (each for each in self._stored if each.state_name == spool.state.name)
         return _stored_route(self._matching.old, Route(spool), range(len(fields_of(spool))))
@@ -231,6 +246,16 @@ def _stored_route(graph: PlanGraph, route: Route, places: Sequence[int]) -> Corr
         Node(schema=each.schema, updating=each.updating) for each in graph.feeders(route.root)
     ]
     return Correction.Route(root=route.root, root_inputs=feeders, steps=route.steps, places=places)
+
+
+def _receiver_id(sink: Node) -> str:
+    return f"receiver_{sink.id}"
+
+
+def _receiver(sink: Node, feeder: Node) -> Node:
+    """A node that only takes a sink's shuffle, so that a correction can run in the sink's chain."""
+    columns = [Project.Column(input=field.name) for field in fields_of(feeder)]
+    return Node(id=_receiver_id(sink), schema=feeder.schema, project=Project(columns=columns))
 
 
 def _earlier_name(name: str) -> str:

@@ -59,18 +59,28 @@ class Matching:
                 self._alike[node.state.unfiltered_fingerprint].append(node)
         self._match_states()
         self._match_passing()
-        spools = {(n.spool.sink, n.spool.fingerprint, n.schema): n for n in self.old.spools}
-        self.spools = {
-            node.id: spools[key]
-            for node in self.new.sinks
-            if (key := (node.sink.table.name, node.sink.fingerprint, node.schema)) in spools
+
+    def spools_of(self, node: Node) -> dict[str, Node]:
+        """By the name of their routes' root, the spools that a backfill has filled for a sink."""
+        own = (node.sink.table.name, node.sink.fingerprint, node.schema)
+        return {
+            each.spool.root: each
+            for each in self.old.spools
+            if node.HasField("sink")
+            and (each.spool.sink, each.spool.fingerprint, each.schema) == own
         }
-        """By a new sink's id, the spool in which a backfill has stored rows for it."""
 
     def unspooled_routes(self, node: Node, port: int) -> list[Route]:
-        """A new node's routes, but for those whose earlier rows are in its spool."""
-        spooled = self.spools[node.id].spool.roots if node.id in self.spools else ()
-        return [each for each in self.new.routes(node, port) if root_name(each) not in spooled]
+        """A new node's routes, but for those whose earlier rows are in a spool."""
+        spools = self.spools_of(node)
+        return [each for each in self.new.routes(node, port) if root_name(each) not in spools]
+
+    def from_last_copy(self, route: Route) -> Route:
+        """An earlier route from where a step holds all its rows, as a changelog table's copy may."""
+        for place, step in enumerate(route.steps):
+            if step.state.spec.holds_result and not _operator_of(step).is_partial:
+                return Route(step, route.steps[place + 1 :])
+        return route
 
     def is_backfilled(self, node: Node) -> bool:
         """Whether a new node takes its state from a backfill."""
@@ -346,7 +356,7 @@ def shape_of(route: Route) -> tuple[bytes, ...]:
         shapes, nodes = [repr(columns).encode()], nodes[start + 1 :]
     for node in nodes:
         bare = Node.FromString(node.SerializeToString())
-        bare.id = ""
+        bare.id, bare.is_backfilled = "", False
         bare.ClearField("inputs")
         bare.ClearField("state")
         shapes.append(bare.SerializeToString(deterministic=True))

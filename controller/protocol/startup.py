@@ -211,7 +211,8 @@ def _deploy(state: Startup, snapshot: Snapshot) -> Step:
     job, deployed, states = pb.Job(), pb.Job(), list(snapshot.states)
     job.CopyFrom(state.job)
     deployed.CopyFrom(state.job)
-    if state.restored and plan_of_state(state.restored) != job.plan:
+    may_be_edited = not job.HasField("backfill")
+    if state.restored and may_be_edited and plan_of_state(state.restored) != job.plan:
         migration = migrate_state(state.restored, job.plan)
         job.plan.CopyFrom(migration.lasting)
         deployed.plan.CopyFrom(migration.deployed)

@@ -244,7 +244,12 @@ def _keyless_materializer(node: Node, feeder: Node) -> StateSpec:
         *(Table(part=part) for part in ("truncates", "newest", "furthest", "snapshots")),
     ]
     tables = _keyed_log(node, node.tally.key_count) if node.tally.key_count else keyless
-    return StateSpec(label="changelog table", tables=tables, passes_through=True)
+    return StateSpec(
+        label="changelog table",
+        tables=tables,
+        passes_through=True,
+        holds_result=not node.tally.key_count,
+    )
 
 
 def _cdc_materializer(node: Node, feeder: Node) -> StateSpec:

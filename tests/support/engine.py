@@ -50,10 +50,10 @@ class Engine:
     is_behind = False
     """Whether its barriers say that the sources have a backlog."""
 
-    def __init__(self, plan, folder, parallelism=1):
+    def __init__(self, plan, folder, parallelism=1, first_attempt=1):
         self.plan, self._folder = plan, folder
         self._sources = {n.source.table.name: n for n in plan.nodes if n.HasField("source")}
-        self._attempts, self._checkpoints = itertools.count(1), itertools.count(1)
+        self._attempts, self._checkpoints = itertools.count(first_attempt), itertools.count(1)
         self._states, self._saved_watermarks = [], {}
         self.committed = defaultdict(list)
         """The batches of each sink, by its name."""

@@ -10,6 +10,7 @@ from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.changes.revisions import NO_PARTITION, Flag, Revisions
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, numbers, take
+from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows
 from tailrace.worker.operators.changelog.log_operator import (
@@ -63,6 +64,10 @@ class KeylessMaterializer(LogOperator):
         self._newest = LatestStamps(node, context, "newest")
         self._furthest = LatestStamps(node, context, "furthest")
         self._snapshots = FirstSnapshots(node, context)
+
+    def whole_result(self, hashes: HashRange) -> Iterator[Rows]:
+        stored = Changes.of(self._rows.scan(hashes=hashes), weighted=True)
+        return self.emit(Changes(stored.columns[1:], stored.weights))
 
     def _change(self, waiting: Changes, arrived: Changes) -> Iterator[Rows]:
         if len(arrived):
