@@ -6,9 +6,8 @@ to the pipeline's checkpoint. The edit is then an ordinary one, which finds all 
 
 import itertools
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
 
-from tailrace.controller.edits.corrections import CorrectionPlan, plan_corrections
+from tailrace.controller.edits.corrections import CorrectionPlan, held_routes, plan_corrections
 from tailrace.controller.edits.plan_graph import PlanGraph, Route, root_name
 from tailrace.controller.edits.state_matching import Matching
 from tailrace.dataflow.plan.queries import (
@@ -29,8 +28,7 @@ def plan_backfill(matching: Matching, plan: Plan, *, rebuilds: bool) -> Plan | N
 
     `matching` leads to `plan`. A backfill that `rebuilds` computes all that it can.
     """
-    planner = _Planner(matching, plan)
-    chosen, spools = planner.choose(rebuilds=rebuilds)
+    chosen, spools = _Planner(matching, plan, rebuilds=rebuilds).choose()
     if not chosen:
         return None
     backfill = Plan.FromString(plan.SerializeToString())
@@ -75,21 +73,19 @@ _Spooled = tuple[Node, list[Route]]
 """A sink, and the routes whose rows are stored for it."""
 
 
-@dataclass
 class _Planner:
-    matching: Matching
-    plan: Plan
-
-    def __post_init__(self) -> None:
-        self.graph = PlanGraph(self.plan)
+    def __init__(self, matching: Matching, plan: Plan, *, rebuilds: bool) -> None:
+        self.matching, self.plan, self.graph = matching, plan, PlanGraph(plan)
+        changed = [node.id for node in self.graph.sources] if rebuilds else self._changed_inputs()
+        self.changed = self.graph.downstream(changed)
+        """The nodes whose rows may differ although their fingerprints do not."""
         self.possible = self._possible()
         self.corrections = {each.node.id: each for each in plan_corrections(self.matching)}
 
-    def choose(self, *, rebuilds: bool) -> tuple[set[str], list[_Spooled]]:
+    def choose(self) -> tuple[set[str], list[_Spooled]]:
         """The ids of the nodes to run, and what to spool."""
         graph, keeping = self.graph, {node.id for node in self._keeping()}
-        stale = keeping if rebuilds else {node.id for node in self._stale()}
-        wanted = stale & self.possible
+        wanted = {node.id for node in self._stale()} & self.possible
         for sink in graph.sinks:
             wanted |= {route.root.id for route in self._owed(sink)} & self.possible
         chosen: set[str] = set()
@@ -140,7 +136,6 @@ class _Planner:
     def _stale(self) -> Iterator[Node]:
         """The nodes that an ordinary edit would leave without all that the new SQL gives them."""
         matching, new = self.matching, self.matching.new
-        changed = self.graph.downstream(self._changed_inputs())
         corrected = {sink.id for sink in new.sinks if self._was_updating(sink)}
         before_corrected = self.graph.upstream(corrected)
         for node in (*new.stateful, *new.passing):
@@ -148,7 +143,7 @@ class _Planner:
             if not matching.has_rows(new, node):
                 # It would fill by itself, but the sink would be empty meanwhile.
                 is_stale = node.id in before_corrected and origin is None
-            elif node.id in changed:
+            elif node.id in self.changed:
                 is_stale = True
             elif origin is None:
                 is_stale = node.state.spec.passes_through or not matching.can_rebuild(node)
@@ -159,7 +154,7 @@ class _Planner:
                 yield node
 
     def _changed_inputs(self) -> Iterator[str]:
-        """The nodes that may give other rows than before, although no fingerprint shows it."""
+        """The sources with other options, and the calls of Python code that has changed."""
         old, new = self.matching.old.plan, self.plan
         has_new_ttl = (old.shortest_ttl_us or old.state_ttl_us) != new.shortest_ttl_us
         for node in new.nodes:
@@ -185,11 +180,17 @@ class _Planner:
             gets_appended = self._was_updating(sink) and all(
                 each.retracts for each in matching.old.routes(earlier, 0)
             )
+        held = held_routes(matching.old, earlier) if earlier else []
+        can_retract = all(matching.can_replay(matching.from_last_copy(each)) for each in held)
 
         def is_owed(route: Route) -> bool:
             if not self._has_been_read(route):  # It fills by itself, which is soon enough if new.
                 return self._was_updating(sink) and (route.retracts or gets_appended)
-            return _lacks_earlier_rows(correction) if route.retracts else gets_appended
+            if not route.retracts:
+                return gets_appended
+            return _lacks_earlier_rows(correction) or (
+                route.root.id in self.changed and can_retract
+            )
 
         return [each for each in self._unheld(sink) if is_owed(each)]
 

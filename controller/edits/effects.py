@@ -120,7 +120,7 @@ def refuse_losses(name: str, losses: list[str], advice: str) -> None:
     """Raise ConflictError if an edit of this pipeline has losses. `advice` says how to go on."""
     if listed := "".join(f"  - {loss}\n" for loss in losses):
         raise ConflictError(
-            f"The new SQL of the pipeline {name} loses state:\n{listed}"
+            f"This change to the pipeline {name} loses state:\n{listed}"
             f"Nothing was changed. {advice}"
         )
 

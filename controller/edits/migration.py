@@ -116,16 +116,19 @@ class _Builder:
         heirs = {origins[root].node.id: root for root in roots if root in origins}
         targets = {target[0].id: target for target in (for_earlier, for_new)}
         grouped: dict[tuple[str, str], list[Correction.Route]] = defaultdict(list)
+        usual_head = roots[0]
+        for name, spool in self._matching.spools_of(node).items():
+            route = next(each for each in new.routes(node, port) if root_name(each) == name)
+            head = self._head_for(node, route)
+            grouped[head, for_new[0].id].append(self._spooled(spool))
+            usual_head = head if node.updating else usual_head
         for route in correction.retracted:
-            head = heirs.get(route.root.id, roots[0])
+            head = heirs.get(route.root.id, usual_head)
             stored = _stored_route(earlier.old, route, correction.places)
             grouped[head, for_earlier[0].id].append(self._earlier(stored, prefix))
         for route in correction.sent:
             places = range(len(fields_of(route.end)))
             grouped[route.root.id, for_new[0].id].append(_stored_route(new, route, places))
-        for name, spool in self._matching.spools_of(node).items():
-            route = next(each for each in new.routes(node, port) if root_name(each) == name)
-            grouped[self._head_for(node, route), for_new[0].id].append(self._spooled(spool))
         for (head, target), routes in grouped.items():
             _, edge, shape = targets[target]
             emitter = Node(

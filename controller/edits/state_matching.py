@@ -63,11 +63,9 @@ class Matching:
     def spools_of(self, node: Node) -> dict[str, Node]:
         """By the name of their routes' root, the spools that a backfill has filled for a sink."""
         own = (node.sink.table.name, node.sink.fingerprint, node.schema)
+        spools = self.old.spools if node.HasField("sink") else []
         return {
-            each.spool.root: each
-            for each in self.old.spools
-            if node.HasField("sink")
-            and (each.spool.sink, each.spool.fingerprint, each.schema) == own
+            n.spool.root: n for n in spools if (n.spool.sink, n.spool.fingerprint, n.schema) == own
         }
 
     def unspooled_routes(self, node: Node, port: int) -> list[Route]:
@@ -76,7 +74,7 @@ class Matching:
         return [each for each in self.new.routes(node, port) if root_name(each) not in spools]
 
     def from_last_copy(self, route: Route) -> Route:
-        """An earlier route from where a step holds all its rows, as a changelog table's copy may."""
+        """An earlier route, from the step on that holds all its rows if it has such a step."""
         for place, step in enumerate(route.steps):
             if step.state.spec.holds_result and not _operator_of(step).is_partial:
                 return Route(step, route.steps[place + 1 :])
