@@ -9,6 +9,7 @@ export const compact = (value: number) =>
 export const rate = (value: number) => `${compact(value)}/s`;
 export const percent = (share: number) => `${Math.round(share * 100)}%`;
 export const words = (name: string) => name.replaceAll("_", " ");
+export const listed = (names: string[]) => new Intl.ListFormat("en-GB").format(names);
 export const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
 
 export function plural(amount: number, noun: string) {

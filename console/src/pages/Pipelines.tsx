@@ -2,6 +2,7 @@ import { useState } from "preact/hooks";
 import { type Api, getAll } from "../api";
 import { bytes, count, duration, orNothing, rate, relative, sum } from "../format";
 import { usePolled, useTitle } from "../hooks";
+import { BackfillBadge } from "../pipeline/Backfill";
 import { Empty, Loaded } from "../ui/notices";
 import { Badge, Filter, matches, PipelineLink } from "../ui/parts";
 import { Sparkline } from "../ui/Sparkline";
@@ -11,7 +12,14 @@ type Row = Api["PipelineSummary"] & { flow?: Api["Throughput"] };
 
 const COLUMNS: Column<Row>[] = [
   ["Name", (row) => <Name row={row} />, "text"],
-  ["Status", (row) => <Badge status={row.status} />],
+  [
+    "Status",
+    (row) => (
+      <>
+        <Badge status={row.status} /> {row.backfill && <BackfillBadge backfill={row.backfill} />}
+      </>
+    ),
+  ],
   ["Last minute", ({ flow }) => <Sparkline values={flow?.rows_read_per_second ?? []} />],
   ["Reading", ({ flow }) => orNothing(flow?.rows_read_per_second.at(-1), rate), "number"],
   ["Writing", ({ flow }) => orNothing(flow?.rows_written_per_second, rate), "number"],
@@ -46,7 +54,9 @@ export function Pipelines() {
         {(rows) => (
           <div class="card">
             <Table
-              rows={rows.filter((row) => matches(filter, row.name, row.status))}
+              rows={rows.filter((row) =>
+                matches(filter, row.name, row.status, row.backfill ? "backfill" : null),
+              )}
               columns={COLUMNS}
               keyOf={(row) => row.name}
               empty={

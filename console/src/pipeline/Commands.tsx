@@ -3,8 +3,9 @@ import { call, type Pipeline, pipelinePath } from "../api";
 import { refresh, useAction } from "../hooks";
 import { Dialog, Option } from "../ui/Dialog";
 import { Failure } from "../ui/notices";
+import { DryRun } from "../writing/DryRun";
 
-type Question = "Stop" | "Restart" | "Rescale" | "Delete";
+type Question = "Stop" | "Restart" | "Rescale" | "Rebuild" | "Delete";
 
 export function isAtRest({ status }: Pipeline) {
   return status === "Stopped" || status === "Finished" || status === "Failed";
@@ -18,15 +19,15 @@ export function Commands({ pipeline }: { pipeline: Pipeline }) {
   const { name, status } = pipeline;
   const path = pipelinePath(name);
   const [question, setQuestion] = useState<Question>();
-  // What a field starts from must not change while the user types.
-  const [parallelism, setParallelism] = useState(pipeline.parallelism);
+  // What a dialog starts from must not change while it is open.
+  const [{ parallelism, version }, setSeen] = useState(pipeline);
   const action = useAction();
   const post = (command: string, body = {}) => call("POST", `${path}/${command}`, { body });
 
   const asking = (asked: Question) => (
     <button
       onClick={() => {
-        setParallelism(pipeline.parallelism);
+        setSeen(pipeline);
         setQuestion(asked);
       }}
     >
@@ -64,6 +65,7 @@ export function Commands({ pipeline }: { pipeline: Pipeline }) {
             <a class="button" href={`#${path}/edit`}>
               Edit
             </a>
+            {!pipeline.replicas && asking("Rebuild")}
             {asking("Delete")}
           </>
         )}
@@ -104,6 +106,13 @@ export function Commands({ pipeline }: { pipeline: Pipeline }) {
             {pipeline.autoscale && ` Autoscaling keeps it within ${pipeline.autoscale}.`}
           </p>
         </Dialog>
+      )}
+      {question === "Rebuild" && (
+        <DryRun
+          {...dialog}
+          verb={question}
+          change={{ name, basedOn: version, command: "rebuild" }}
+        />
       )}
       {question === "Delete" && (
         <Dialog {...dialog} dangerous act={remove}>

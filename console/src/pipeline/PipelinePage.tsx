@@ -3,6 +3,7 @@ import { compact, relative } from "../format";
 import { usePolled, useTitle } from "../hooks";
 import { Empty, Loaded, Problem } from "../ui/notices";
 import { Badge, PipelineLink } from "../ui/parts";
+import { Backfill } from "./Backfill";
 import { Checkpoints } from "./Checkpoints";
 import { Commands, isAtRest } from "./Commands";
 import { Errors, Logs } from "./Logs";
@@ -50,6 +51,7 @@ export function PipelinePage({ name, tab = "overview" }: { name: string; tab?: s
                 <span class="muted">Waiting for</span> {waiting_for ?? "nothing"}
               </p>
             )}
+            <Backfill pipeline={pipeline} />
             <nav class="tabs" aria-label="Pipeline">
               {Object.keys(TABS).map((label) => (
                 <a

@@ -1,7 +1,7 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { type Api, getAll, type Pipeline, pipelinePath } from "../api";
 import { orNothing } from "../format";
-import { usePolled } from "../hooks";
+import { refresh, usePolled } from "../hooks";
 import { Loaded } from "../ui/notices";
 import { Badge, Card, Facts, Time } from "../ui/parts";
 import { type Column, Table } from "../ui/Table";
@@ -14,9 +14,11 @@ type Version = Api["VersionView"];
 export function Versions({ pipeline }: { pipeline: Pipeline }) {
   const path = pipelinePath(pipeline.name);
   const versions = usePolled(path, (signal) => getAll<Version>(`${path}/versions`, signal), 5000);
+  // A backfill makes its version long after the command.
+  useEffect(refresh, [pipeline.version]);
   const [chosen, setChosen] = useState<number>();
   const [base, setBase] = useState<number>();
-  const [target, setTarget] = useState<Version>();
+  const [rollback, setRollback] = useState<{ target: Version; basedOn: number }>();
 
   function choose({ version }: Version) {
     setChosen(version);
@@ -47,7 +49,13 @@ export function Versions({ pipeline }: { pipeline: Pipeline }) {
                 {row.current ? (
                   <Badge status="current" />
                 ) : (
-                  !isReplica(pipeline) && <button onClick={() => setTarget(row)}>Roll back</button>
+                  !isReplica(pipeline) && (
+                    <button
+                      onClick={() => setRollback({ target: row, basedOn: all.at(-1)!.version })}
+                    >
+                      Roll back
+                    </button>
+                  )
                 )}
               </div>
             ),
@@ -75,13 +83,18 @@ export function Versions({ pipeline }: { pipeline: Pipeline }) {
               <Difference before={before} after={shown} />
               <Facts of={settingsOf(shown)} look="settings" />
             </Card>
-            {target && (
+            {rollback && (
               <DryRun
-                title={`Roll back to version ${target.version}`}
+                title={`Roll back to version ${rollback.target.version}`}
                 verb="Roll back"
-                request={["POST", `${path}/rollback`, { version: target.version }]}
-                after={() => target}
-                onClose={() => setTarget(undefined)}
+                change={{
+                  name: pipeline.name,
+                  basedOn: rollback.basedOn,
+                  command: "rollback",
+                  body: { version: rollback.target.version },
+                }}
+                after={() => rollback.target}
+                onClose={() => setRollback(undefined)}
               />
             )}
           </>

@@ -65,6 +65,7 @@ export function Option(props: {
   label: string;
   chosen?: boolean;
   required?: boolean;
+  onChange?: (isChosen: boolean) => void;
   children?: ComponentChildren;
 }) {
   const { name, value, chosen, required } = props;
@@ -74,6 +75,7 @@ export function Option(props: {
         type={props.type ?? "checkbox"}
         {...{ name, value, required }}
         defaultChecked={chosen}
+        onChange={(event) => props.onChange?.(event.currentTarget.checked)}
       />
       <span>
         {props.label}

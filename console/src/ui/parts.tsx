@@ -6,7 +6,7 @@ const TONES = {
   good: "running succeeded done completed live reading served",
   bad: "failed error parked lost",
   warn: "recovering interrupted warning leaving unserved late bad_data",
-  busy: "created scheduling rescaling restarting stopping finishing leased ready",
+  busy: "created scheduling rescaling restarting stopping finishing leased ready catching_up switching",
 };
 
 export function toneOf(status: string) {

@@ -26,7 +26,13 @@ export function settingsOf(definition: Definition): Record<string, string> {
 }
 
 /** The script, and then each file that it includes. */
-function sqlOf({ query, includes }: Definition) {
+export function sqlOf({
+  query,
+  includes = {},
+}: {
+  query: string;
+  includes?: Record<string, string>;
+}) {
   const files = Object.entries(includes).map(([name, text]) => `-- ${name}\n${text}`);
   return [query, ...files].join("\n\n");
 }
@@ -39,9 +45,24 @@ export function Difference(props: {
   typed?: Record<string, string>;
 }) {
   const { before, after, typed } = props;
-  const [old, now] = [settingsOf(before), { ...settingsOf(after), ...typed }];
+  return (
+    <Changes
+      before={{ sql: sqlOf(before), settings: settingsOf(before) }}
+      after={{ sql: sqlOf(after), settings: { ...settingsOf(after), ...typed } }}
+    />
+  );
+}
+
+/** SQL, and settings by their labels. */
+export interface Shown {
+  sql: string;
+  settings: Record<string, string>;
+}
+
+/** A difference between two scripts and their settings, given as text. */
+export function Changes({ before, after }: { before: Shown; after: Shown }) {
+  const [{ sql: oldSql, settings: old }, { sql: newSql, settings: now }] = [before, after];
   const changed = Object.keys({ ...old, ...now }).filter((name) => old[name] !== now[name]);
-  const [oldSql, newSql] = [sqlOf(before), sqlOf(after)];
   const { element } = useEditor(
     (editor, parent) => editor.showDifference(parent, oldSql, newSql),
     [oldSql, newSql],

@@ -14,12 +14,14 @@ interface Props {
   drafting: Drafting;
   verb: string;
   onSubmit: () => Promise<void>;
+  /** Shown between the heading and the editor. */
+  notice?: ComponentChildren;
   /** The heading. */
   children: ComponentChildren;
 }
 
 /** Compiling opens the tables whose columns it infers, so half-typed SQL is never sent. */
-export function Workbench({ drafting, verb, onSubmit, children }: Props) {
+export function Workbench({ drafting, verb, onSubmit, notice, children }: Props) {
   const { draft, change } = drafting;
   const [plan, setPlan] = useState<string>();
   const action = useAction();
@@ -72,6 +74,7 @@ export function Workbench({ drafting, verb, onSubmit, children }: Props) {
           </button>
         </div>
       </div>
+      {notice}
       <div class="workbench">
         <div>
           <div class="card editor">{element}</div>

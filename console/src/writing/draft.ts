@@ -30,8 +30,16 @@ export interface Draft {
   baseFolder: string;
   udfs: Api["UdfFile"][];
   settings: Settings;
-  /** As they were when the draft was begun. */
-  firstSettings?: Settings;
+  /** The version that it edits. A new pipeline has none. */
+  base?: Base;
+  /** Whether a backfill to it was begun. It is kept, in case that fails or is cancelled. */
+  isBackfilled?: boolean;
+}
+
+/** A version of a pipeline, as the editor shows it before any change. */
+export interface Base {
+  version: number;
+  original: Draft;
 }
 
 const NO_LONGER: Settings = {
@@ -43,9 +51,15 @@ const NO_LONGER: Settings = {
 
 /** It outlasts a reload or a look at another page, but not the tab. */
 export function useDraft(key: string, initial: Draft) {
-  const [draft, setDraft] = useState<Draft>(
-    () => JSON.parse(sessionStorage.getItem(key) ?? "null") ?? initial,
-  );
+  const [draft, setDraft] = useState<Draft>(() => {
+    const kept: Draft | null = JSON.parse(sessionStorage.getItem(key) ?? "null");
+    const hasSwitched =
+      kept?.isBackfilled &&
+      kept.query === initial.query &&
+      kept.base?.version !== initial.base?.version;
+    if (hasSwitched) sessionStorage.removeItem(key);
+    return kept && !hasSwitched ? kept : initial;
+  });
   function change(part: Partial<Draft>) {
     setDraft((last) => {
       const next = { ...last, ...part };
@@ -100,7 +114,8 @@ export function scriptOf(draft: Draft) {
 }
 
 /** Only what the user changed, so that an update does not undo a rescale made meanwhile. */
-export function changedSettings({ settings, firstSettings = {} }: Draft) {
+export function changedSettings({ settings, base }: Draft) {
+  const firstSettings = base?.original.settings ?? {};
   const changes: Partial<Record<Setting, string | number>> = {};
   for (const name of Object.keys(SETTINGS) as Setting[]) {
     const text = settings[name]?.trim() ?? "";
@@ -117,6 +132,20 @@ export function changedScript(draft: Draft, before: Draft): Partial<ReturnType<t
   const parts = ({ query, variables, udfs, baseFolder }: Draft) =>
     JSON.stringify([query, variables, udfs, baseFolder]);
   return parts(draft) === parts(before) ? {} : scriptOf(draft);
+}
+
+/** Moves a draft onto a later version. Each part that the user has not changed is that version's. */
+export function rebased(draft: Draft, base: Base): Draft {
+  const [before, latest] = [draft.base!.original, base.original];
+  const settings = { ...latest.settings, ...changedParts(draft.settings, before.settings) };
+  return { ...latest, ...changedParts(draft, before), settings, base };
+}
+
+function changedParts<T extends object>(now: T, before: T) {
+  const parts = Object.entries(now).filter(
+    ([name, value]) => JSON.stringify(value) !== JSON.stringify(before[name as keyof T]),
+  );
+  return Object.fromEntries(parts) as Partial<T>;
 }
 
 export function withScript(current: Definition, script: Partial<ReturnType<typeof scriptOf>>) {

@@ -13,6 +13,7 @@ from support.workspace import free_port
 pytestmark = pytest.mark.xdist_group("console")
 
 HTML = "<img src=x onerror=alert(1)><u>"
+SINKS = "What readers of the sinks would see"
 TICKS = """\
 CREATE TABLE ticks WITH (connector = 'impulse', event_rate = '500');
 CREATE TABLE out WITH (connector = 'blackhole');
@@ -144,12 +145,13 @@ def test_html_in_names_rows_errors_logs_and_rejects_stays_text(page, server):
 
 def test_an_update_shows_its_dry_run_and_loses_state_only_with_consent(page, server):
     server.submit(TICKS, parallelism=1)
-    server.await_status(lambda status: status["rows_read"] > 0)
+    server.await_checkpoint()
     page.goto(f"{server.url}/#/pipelines/job/edit")
     write(page, TICKS.replace("% 3", "% 7"))
     press(page, "Review update")
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text("State that would be lost")
+    dialog.get_by_label("Switch at once").check()
+    expect(card(page, SINKS)).to_contain_text("out would be emptied")
     expect(dialog.locator(".cm-deletedChunk")).to_contain_text("% 3")
     press(dialog, "Update")
     expect(dialog.locator("input:invalid")).to_be_focused()
@@ -159,11 +161,92 @@ def test_an_update_shows_its_dry_run_and_loses_state_only_with_consent(page, ser
     confirm(page, "Update")
     follow(page, "Versions")
     expect(card(page, "Version 2").locator(".cm-changedLine")).to_contain_text("% 7")
+    server.await_checkpoint()
     press(page, "Roll back")
-    dialog.get_by_label("Go on without that state").check()
-    confirm(page, "Roll back")
+    confirm(page, "Backfill and roll back")
     expect(card(page, "Versions")).to_contain_text("rollback to 1")
     assert server.client.status("job")["query"] == TICKS
+
+
+def test_a_backfill_is_offered_shown_and_cancelled_and_a_gap_needs_consent(page, server):
+    gate = server.workspace / "gate"
+    udf = f"""import os, time, tailrace
+@tailrace.udf
+def gated(n: int) -> int:
+    while not os.path.exists({str(gate)!r}):
+        time.sleep(0.02)
+    return n
+"""
+    sql = """
+        CREATE TABLE sales (n BIGINT)
+        WITH (connector = 'filesystem', path = 'sales', format = 'json', watch = 'true');
+        CREATE TABLE out WITH (connector = 'blackhole');
+        INSERT INTO out SELECT n % 3 AS k, count(*) AS n FROM sales GROUP BY k;
+    """
+    for name in "ab":
+        server.workspace.write_rows(f"sales/{name}.json", [{"n": n} for n in range(10)])
+    server.submit(sql, parallelism=1, udfs={"udfs.py": udf})
+    server.await_status(lambda status: status["rows_read"] == 20)
+    server.await_checkpoint()
+    page.goto(f"{server.url}/#/pipelines/job/edit")
+    write(page, sql.replace("n % 3", "gated(n)"))
+    press(page, "Review update")
+    dialog, progress = page.get_by_role("dialog"), card(page, "Backfill to version 2")
+    expect(dialog.get_by_role("region").first).to_contain_text("table out, where any rows")
+    expect(dialog.get_by_label("Reads the history of sales")).to_be_checked()
+    confirm(page, "Backfill and update")
+    expect(progress).to_contain_text(re.compile(r"catching up.*of 20"))
+    page.keyboard.press("p")
+    expect(page.get_by_role("row", name="job")).to_contain_text("Backfill")
+    follow(page, "job")
+    press(page, "Cancel backfill")
+    confirm(page, "Cancel the backfill")
+    expect(progress).to_have_count(0)
+    gate.touch()
+    assert server.client.status("job").items() >= {"version": 1, "backfill": None}.items()
+    follow(page, "Edit")
+    expect(page.get_by_role("textbox", name="SQL")).to_contain_text("gated(n)")
+    press(page, "Discard")
+
+    (server.workspace / "sales/a.json").unlink()
+    press(page, "Rebuild")
+    expect(card(page, SINKS)).to_contain_text("out would not reflect all that was read")
+    press(dialog, "Rebuild")
+    expect(dialog.locator("input:invalid")).to_be_focused()
+    dialog.get_by_label("Accept these gaps").check()
+    confirm(page, "Rebuild")
+    follow(page, "Versions")
+    expect(card(page, "Versions")).to_contain_text("rebuild")
+
+
+def test_a_change_to_a_stale_version_is_refused_and_the_draft_is_kept(page, server):
+    server.submit(TICKS, parallelism=1)
+    page.goto(f"{server.url}/#/pipelines/job/edit")
+    write(page, f"{TICKS}-- mine")
+    press(page, "Review update")
+    dialog = page.get_by_role("dialog")
+    expect(card(page, SINKS)).to_be_visible()
+    server.client.update("job", f"{TICKS}-- theirs", max_restarts=7)
+    confirm(page, "Update")
+    expect(page.get_by_role("alert")).to_contain_text("Version 2 was made while you edited")
+    assert server.client.status("job")["version"] == 2
+
+    page.reload()
+    expect(card(page, "Newer version").locator(".cm-changedLine")).to_contain_text("-- theirs")
+    press(page, "Continue from version 2")
+    expect(page.get_by_label("Max restarts")).to_have_value("7")
+    press(page, "Review update")
+    confirm(page, "Update")
+    expected = {"version": 3, "query": f"{TICKS}-- mine", "max_restarts": 7}
+    assert server.client.status("job").items() >= expected.items()
+
+    follow(page, "Versions")
+    press(page.get_by_role("row", name="Version 1"), "Roll back")
+    expect(card(page, SINKS)).to_be_visible()
+    server.client.update("job", max_restarts=8)
+    press(dialog, "Roll back")
+    expect(dialog.get_by_role("alert")).to_contain_text("from version 3 to version 4")
+    assert server.client.status("job")["version"] == 4
 
 
 def test_a_parked_instance_is_shown_as_text_retried_and_cancelled(page, server):
