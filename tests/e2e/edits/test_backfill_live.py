@@ -19,7 +19,8 @@ CUSTOMERS = 2000
 def script(db, topic, *, is_edited):  # noqa: F811
     column, aggregate = (", tier", ", max(cents) AS most") if is_edited else ("", "")
     return f"""
-        CREATE TABLE customers WITH (connector = 'postgres_cdc', url = '{db.url}', 'table' = 'customers');
+        CREATE TABLE customers
+        WITH (connector = 'postgres_cdc', url = '{db.url}', 'table' = 'customers');
         CREATE TABLE orders (n BIGINT, customer INT, cents BIGINT) WITH ({topic.sql()});
         CREATE TABLE mirror (id INT PRIMARY KEY, region TEXT {", tier INT" * is_edited})
         WITH (connector = 'sql', url = '{db.url}', 'table' = 'mirror');
@@ -42,7 +43,8 @@ def write(url, topic, done):
                 "UPDATE customers SET tier = %s WHERE id = %s", [n, n * 7 % CUSTOMERS]
             )
             if done.wait(0.005):
-                return n + 1
+                break
+    return n + 1
 
 
 def poll(url, done):
@@ -57,7 +59,8 @@ def poll(url, done):
 
 def test_a_reader_of_the_sinks_never_sees_a_gap(cluster, workspace, db, broker):  # noqa: F811
     db(f"""CREATE TABLE customers (id int PRIMARY KEY, region text, tier int);
-        INSERT INTO customers SELECT i, 'r' || i % 5, 0 FROM generate_series(0, {CUSTOMERS - 1}) i""")
+        INSERT INTO customers SELECT i, 'r' || i % 5, 0
+        FROM generate_series(0, {CUSTOMERS - 1}) i""")
     topic, done = broker.topic(2), threading.Event()
     cluster.serve()
     with ThreadPoolExecutor() as threads:
