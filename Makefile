@@ -88,6 +88,7 @@ bench: .venv/development
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py
 	$(BIN)/python bench/cluster.py
+	$(BIN)/python bench/backfill.py
 	$(BIN)/python bench/kafka.py
 	$(BIN)/python bench/postgres.py
 	$(BIN)/python bench/workflows.py
