@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Self
 
 from tailrace.controller.checkpoints.state_folder import StateFolder
-from tailrace.controller.driver.driver import BACKFILL_OF, Driver, Echo
+from tailrace.controller.driver.driver import Driver, Echo
 from tailrace.controller.driver.effects import EffectExecutor
-from tailrace.controller.protocol.events import Event, OfBackfill
+from tailrace.controller.driver.keys import for_pipeline, pipeline_of
+from tailrace.controller.protocol.events import Event
 from tailrace.controller.scheduling.scheduler import Notify, Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
 from tailrace.controller.store.rows import StoredPipeline
@@ -63,7 +64,6 @@ class Controller:
         if self.drivers.get(driver.id) is driver:
             del self.drivers[driver.id]
 
-    def _notify(self, pipeline: str, event: Event) -> None:
-        pipeline, _, backfill = pipeline.partition(BACKFILL_OF)
-        if driver := self.drivers.get(pipeline):
-            driver.notify(OfBackfill(backfill, event) if backfill else event)
+    def _notify(self, key: str, event: Event) -> None:
+        if driver := self.drivers.get(pipeline_of(key)):
+            driver.notify(for_pipeline(key, event))

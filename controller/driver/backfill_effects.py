@@ -10,7 +10,13 @@ from tailrace.controller.checkpoints.storage import CheckpointStorage, json_line
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.edits.switching import switched
 from tailrace.controller.protocol import events
-from tailrace.controller.protocol.instructions import ReadLatest, Release, Switch
+from tailrace.controller.protocol.instructions import (
+    Instruction,
+    ReadLatest,
+    Recording,
+    Release,
+    Switch,
+)
 from tailrace.controller.protocol.records import Backfill, Outcome, Settings
 from tailrace.controller.store.backfills import BackfillStore
 from tailrace.controller.store.pipelines import PipelineStore, SupersededError
@@ -40,8 +46,10 @@ class BackfillExecutor(EffectExecutor):
         self.backfill = backfill
         self._pipeline_store, self._pipeline_storage = store, storage
 
-    def answer(self, instruction: ReadLatest | Switch | Release) -> events.BackfillOutcome:
-        """Carry out an instruction and return its outcome, even a failure, as an event. Blocks."""
+    def carry_out(self, instruction: Instruction) -> events.Event:
+        if not isinstance(instruction, ReadLatest | Switch | Release):
+            assert isinstance(instruction, Recording)
+            return super().carry_out(instruction)
         try:
             match instruction:
                 case ReadLatest():
@@ -119,7 +127,12 @@ class BackfillExecutor(EffectExecutor):
     def _read_latest(self, stored: StoredPipeline) -> Manifest:
         if stored.latest is None:
             raise TailraceError("The pipeline has no checkpoint yet.")
-        return self._pipeline_storage.read(stored.latest)
+        try:
+            return self._pipeline_storage.read(stored.latest)
+        except DamagedCheckpointError:
+            if (later := self._pipeline_store.read()).latest == stored.latest:
+                raise
+        return self._read_latest(later)  # The pipeline has run on, and cleaned that one up.
 
     def _adopt_files(
         self, backfilled: Manifest, own: Checkpoint, latest: Checkpoint, prefix: str

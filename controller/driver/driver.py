@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from tailrace.controller.driver.backfill_effects import BackfillExecutor
 from tailrace.controller.driver.effects import EffectExecutor
 from tailrace.controller.driver.housekeeping import Housekeeping
+from tailrace.controller.driver.keys import backfill_key
 from tailrace.controller.metrics.backfill import BackfillView
 from tailrace.controller.metrics.progress import Progress
 from tailrace.controller.protocol import commands, lifecycle
+from tailrace.controller.protocol.backfill import fault_in
 from tailrace.controller.protocol.coordinator import Waiting
 from tailrace.controller.protocol.events import (
     AttemptBegun,
     BackfillOutcome,
     Command,
     Event,
-    Faulted,
     MarkedComplete,
     OfBackfill,
     Reported,
@@ -34,13 +35,11 @@ from tailrace.controller.protocol.instructions import (
     Instruction,
     Log,
     MarkComplete,
-    ReadLatest,
     Recording,
     Release,
     Send,
-    Switch,
 )
-from tailrace.controller.protocol.pipeline import Pipeline, drop_attempt
+from tailrace.controller.protocol.pipeline import Pipeline, abandon
 from tailrace.controller.protocol.records import Backfill
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.scheduling.worker_service import WorkerService
@@ -53,8 +52,6 @@ from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import EditChecked, Job, Order
 
 _CLEAN_UP_SECONDS = 10.0
-BACKFILL_OF = "-backfill-"
-"""Joins the ids of a pipeline and its backfill, by which schedulers and workers know the latter."""
 
 Echo = Callable[["Driver", Log], None]
 """Shows a line of a pipeline's log, as it is written."""
@@ -214,12 +211,9 @@ class Driver:
     def abandon(self) -> None:
         """Cancel the attempt and close, since another controller has taken or deleted it."""
         if not self.is_closed:
-            self.state, cancels = drop_attempt(self.state)
-            for instruction in [*cancels, Claim()]:
+            self.state, instructions = abandon(self.state)
+            for instruction in instructions:
                 self._carry_out(instruction)
-            if self.state.backfill and (job := self.state.backfilling.job):
-                for instruction in [*drop_attempt(job)[1], Claim()]:
-                    self._carry_out(ForBackfill(self.state.backfill, instruction))
             self.close()
 
     def close(self) -> None:
@@ -252,7 +246,9 @@ class Driver:
         try:
             self.state, instructions = lifecycle.step(self.state, event)
         except Exception as error:  # A bug must fail this pipeline, not hang it or stop others.
-            self.state, instructions = lifecycle.step(self.state, Faulted(failure_of(error)))
+            self.state, instructions = lifecycle.step(
+                self.state, fault_in(event, failure_of(error))
+            )
         self.progress.observe(event, self.state)
         if isinstance(event, OfBackfill) and self.backfill and (job := self.state.backfilling.job):
             self.backfill.progress.observe(event.event, job)
@@ -284,7 +280,7 @@ class Driver:
                 spawn(self._record(instruction), self._tasks)
 
     def _shell_of(self, backfill: Backfill) -> BackfillShell:
-        key = f"{self.id}{BACKFILL_OF}{backfill.id}"
+        key = backfill_key(self.id, backfill.id)
         if self.backfill is None or self.backfill.key != key:
             executor = BackfillExecutor(self.store, self.storage, backfill)
             cleaning = Housekeeping(self.name, self.store, executor.storage)
@@ -305,14 +301,9 @@ class Driver:
 
     async def _record_for(self, backfill: BackfillShell, instruction: Instruction) -> None:
         executor = backfill.executor
-        outcome: Event
-        if isinstance(instruction, ReadLatest | Switch | Release):
-            if isinstance(instruction, Release):  # Or a clean-up would look for what has gone.
-                await backfill.housekeeping.finish(_CLEAN_UP_SECONDS)
-            outcome = await run_in_own_thread(executor.answer, instruction)
-        else:
-            assert isinstance(instruction, Recording)
-            outcome = await run_in_own_thread(executor.carry_out, instruction)
+        if isinstance(instruction, Release):  # Or a clean-up would look for what has gone.
+            await backfill.housekeeping.finish(_CLEAN_UP_SECONDS)
+        outcome = await run_in_own_thread(executor.carry_out, instruction)
         if isinstance(instruction, MarkComplete) and isinstance(outcome, MarkedComplete):
             backfill.progress.completed(instruction.manifest, instruction.storage_url)
         if isinstance(outcome, BackfillOutcome) and outcome.manifest:

@@ -2,7 +2,7 @@
 
     Catching up -> Halting -> Switching -> Delivering
          ^            |           |
-         +------------+-----------+   if the pipeline has got further than was known
+         +------------+-----------+   if the last round fails, or was not the last
 
 It catches up in rounds, each to a newer checkpoint of the pipeline, which runs on. Once a round is
 short, the pipeline halts and the backfill reads to its last checkpoint. The switch then stores one
@@ -17,7 +17,6 @@ from tailrace.controller.protocol import commands, events, execution, runs
 from tailrace.controller.protocol.coordinator import Waiting
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import (
-    Claim,
     ForBackfill,
     Instruction,
     Level,
@@ -28,11 +27,13 @@ from tailrace.controller.protocol.instructions import (
     Switch,
 )
 from tailrace.controller.protocol.pipeline import (
+    PATIENCE_SECONDS,
     Backfilling,
     Pipeline,
     Saving,
     Stage,
     Step,
+    abandon,
     drop_attempt,
     replace_attempt,
     terminate,
@@ -54,6 +55,11 @@ RETRY_SECONDS = 1.0
 SHORT_ROUND_SECONDS = 1.0
 # Rounds that have stopped shrinking will not get shorter, but a long one is no pause to impose.
 _LEAST_GAIN, _LONGEST_ROUND_SECONDS = 0.8, 30.0
+# A last round that is slower than this is given up, so that output goes on.
+LONGEST_HALT_SECONDS = 2 * _LONGEST_ROUND_SECONDS
+# How long the pipeline keeps its slots after they have turned out not to be enough.
+YIELD_RETRY_SECONDS = 60.0
+_ABRUPT_STOPS = (Intent.STOP_IMMEDIATELY, Intent.FORCE_DELETE)
 
 StepFunction = Callable[[Pipeline, events.Event], Step]
 
@@ -63,6 +69,15 @@ def drive(state: Pipeline, event: events.Event, step: StepFunction) -> Step:
     if state.backfill is None:
         return state, []
     return _Stepper(state, step).run(event)
+
+
+def fault_in(event: events.Event, failure: Failure) -> events.Event:
+    """The event that follows one which raised an exception. A backfill's spares its pipeline."""
+    if not isinstance(event, events.OfBackfill):
+        return events.Faulted(failure)
+    if isinstance(event.event, events.BackfillOutcome):
+        return replace(event, event=events.BackfillOutcome(failure=failure))
+    return replace(event, event=events.Faulted(failure))
 
 
 def job_settings(backfill: Backfill, current: Settings) -> Settings:
@@ -101,10 +116,15 @@ class _Stepper:
             self._tell_job(event)
         elif isinstance(event, events.OfBackfill) and event.backfill == self._backfill.id:
             self._take(event.event)
+        elif isinstance(event, events.Stop) and event.intent in _ABRUPT_STOPS and self._now.job:
+            job, cancels = drop_attempt(self._job)
+            self._set(job=job)
+            self._instructions += self._wrapped(cancels)
+            self._tell_job(events.Suspend())
         if self.state.backfill and self._backfill.outcome is None:
             self._pursue()
         if self.state.backfill and self._backfill.outcome is not None:
-            self._wind_up()
+            self._wind_up(event)
         if self.state.is_held and self.state.attempt is not None:
             self._do(replace_attempt(self.state, Status.RUNNING))
         return self.state, self._instructions
@@ -131,7 +151,7 @@ class _Stepper:
         elif event.manifest:
             self._switched()
         else:  # A checkpoint whose outcome was in doubt had completed.
-            self._set(stage=Stage.CATCHING_UP)
+            self._fall_back()
         return None
 
     def _pursue(self) -> None:
@@ -146,24 +166,49 @@ class _Stepper:
         elif job.has_failed:
             self._fail(job.error or "")
         elif is_paused:
-            self._set(stage=Stage.CATCHING_UP, yields=False)
+            self._fall_back()
+            self._set(yields=False, yield_changes_at=0.0)
             if not job.is_suspended:
                 self._tell_job(events.Suspend())
         else:
             assert job.target is not None
+            if self._now.stage is Stage.HALTING and self._is_last_round_stuck:
+                self._fall_back()
             is_stale = job.target.is_final and self._now.stage is Stage.CATCHING_UP
             if is_stale or job.is_suspended:  # The pipeline runs on after all.
                 target = replace(job.target, is_final=False)
                 self._set(job=replace(job, target=target, is_suspended=False))
                 self._tell_job(self._tick)
+            if self._job.attempt is None and self._job.capacity.lacking:
+                self._make_room()
             self._catch_up()
+
+    def _fall_back(self) -> None:
+        """Let the pipeline run on. Only a new round will show how close the backfill is."""
+        self._set(stage=Stage.CATCHING_UP, round_count=0, awaits_checkpoints=False)
+
+    def _make_room(self) -> None:
+        """Give a job that lacks slots the pipeline's, and take them back if that is no use."""
+        state, job, now = self.state, self._job, self.state.now
+        wanted = job_settings(self._backfill, state.settings)
+        is_due = now >= max(job.patience_deadline, self._now.yield_changes_at)
+        if wanted.parallelism < job.settings.parallelism:
+            self._set(job=replace(job, settings=wanted))
+            self._tell_job(self._tick)
+        elif not self._now.yields:
+            if is_due and (state.attempt or state.capacity.slots):
+                self._set(yields=True, yield_changes_at=now + PATIENCE_SECONDS)
+                self._log("warning", "There is no room for two versions, so the old one pauses.")
+        elif state.attempt is not None:
+            self._set(yield_changes_at=now + PATIENCE_SECONDS)
+        elif is_due:
+            self._set(yields=False, yield_changes_at=now + YIELD_RETRY_SECONDS)
+            lacking = job.capacity.lacking
+            self._log("warning", f"The old version goes on, as the backfill still needs {lacking}.")
 
     def _catch_up(self) -> None:
         job, target = self._job, self._job.target
         assert target is not None
-        if job.attempt is None and job.now >= job.patience_deadline and not self._now.yields:
-            self._set(yields=True)
-            self._log("warning", "There is no room for two versions, so the old one pauses.")
         if job.is_terminal and target.is_final and self._is_halted:
             self._set(stage=Stage.SWITCHING, target_checkpoint=target.checkpoint)
             self._ask(Switch(self._backfill, self.state.settings, target.checkpoint))
@@ -177,8 +222,9 @@ class _Stepper:
 
     def _end_round(self, reading: Execution) -> None:
         """Halt the pipeline if it is close, or else aim at a newer checkpoint of it."""
-        now, running, rounds = self.state.now, self.state.attempt, self._now
-        if not isinstance(running, Execution):
+        state, now, rounds = self.state, self.state.now, self._now
+        running = state.attempt if isinstance(state.attempt, Execution) else None
+        if state.is_terminal or state.stands_aside:  # No output waits for the last round.
             self._set(stage=Stage.HALTING)
         elif not rounds.awaits_checkpoints:
             seconds, before = now - rounds.round_began_at, rounds.last_round_seconds
@@ -186,18 +232,28 @@ class _Stepper:
             if rounds.round_count and (seconds <= SHORT_ROUND_SECONDS or has_stalled):
                 self._set(stage=Stage.HALTING)
             else:  # Its own checkpoint now leaves little for the last one to upload.
-                self.state = replace(self.state, attempt=execution.hurry(running))
+                if running:
+                    self.state = replace(state, attempt=execution.hurry(running))
                 self._set(job=replace(self._job, attempt=execution.hurry(reading)))
                 self._set(round_count=rounds.round_count + 1, awaits_checkpoints=True)
                 self._set(round_began_at=now, last_round_seconds=seconds)
-        elif _is_between_checkpoints(running) and _is_between_checkpoints(reading):
-            self._aim_at(running.checkpoints.latest, is_final=False)
-            self._tell_job(self._tick)
+        elif _is_between_checkpoints(reading):
+            if running is None:
+                self._ask(ReadLatest(is_final=False))
+            elif _is_between_checkpoints(running):
+                self._aim_at(running.checkpoints.latest, is_final=False)
         if self._now.stage is Stage.HALTING and self._is_halted:
             self._ask(ReadLatest(is_final=True))
 
     def _aim_at(self, manifest: Manifest, *, is_final: bool) -> None:
         backfill, state, job = self._backfill, self.state, self._now.job
+        branch = None if backfill.runs_alone else state.settings.branch
+        is_rewinding = branch is not None and branch.lineage == manifest.lineage
+        if is_rewinding or backfill.lineage not in (None, manifest.lineage):
+            return self._fail("The pipeline was rewound meanwhile. Make the change again.")
+        if backfill.lineage is None:  # Nothing is read until that is stored.
+            self.state = replace(state, backfill=replace(backfill, lineage=manifest.lineage))
+            return None
         if lost := None if backfill.accepts_gaps else forgotten_history(manifest, backfill):
             return self._fail(f"{lost} To go on without it, add --allow-state-loss.")
         if job and job.target and manifest.checkpoint < job.target.checkpoint:
@@ -205,6 +261,7 @@ class _Stepper:
         if job is None:
             settings = job_settings(backfill, state.settings)
             job = Pipeline(settings, Intent.RUN, Saving(None), now=state.now)
+        if job.target is None or is_final:
             self._set(round_began_at=state.now)
         number = job.target.number + 1 if job.target else 1
         target = target_at(manifest, backfill.plan, number, is_final=is_final)
@@ -218,9 +275,13 @@ class _Stepper:
         )
         self._set(stage=Stage.DELIVERING)
         state = replace(self.state, transient_status=Status.RUNNING, failures_in_a_row=0)
-        if state.terminal_status in (Status.FINISHED, Status.FAILED) and not backfill.is_paused:
-            state = commands.wake(state, None)
-        self._do(commands.reconfigure(replace(state, retry_at=0.0), backfill.settings))
+        if state.terminal_status in (Status.FINISHED, Status.FAILED):  # The old version had.
+            stopped = replace(state, terminal_status=Status.STOPPED, error=None)
+            state = stopped if backfill.is_paused else commands.wake(state, None)
+        # Since these settings were made, a rewind may have been given up, or the storage named.
+        url = backfill.settings.checkpoint_url or state.settings.checkpoint_url
+        settings = replace(backfill.settings, branch=None, checkpoint_url=url)
+        self._do(commands.reconfigure(replace(state, retry_at=0.0), settings))
         self.state = runs.ask(self.state, Cause.UPDATE)
 
     def _fail(self, reason: str) -> None:
@@ -234,17 +295,18 @@ class _Stepper:
         self._set(stage=Stage.CATCHING_UP, yields=False)
         self._instructions.append(news)
 
-    def _wind_up(self) -> None:
+    def _wind_up(self, event: events.Event) -> None:
         """Drop the job, see the sinks' corrections committed, and then release what it held."""
         state, stored = self.state, self.state.saving.stored
         if job := self._now.job:
-            self._instructions += self._wrapped([*drop_attempt(job)[1], Claim()])
+            self._instructions += self._wrapped(abandon(job)[1])
             # Its workers may be in the middle of an upload.
             self._set(job=None, retry_at=state.now + RETRY_SECONDS * (job.attempt is not None))
         if self._now.stage is Stage.DELIVERING:
             running = state.attempt
-            is_waiting = state.status is Status.WAITING
-            if state.is_terminal or state.is_suspended or state.failures_in_a_row or is_waiting:
+            has_halted = running is None and isinstance(event, events.MarkedCommitted)
+            is_idle = state.is_terminal or state.is_suspended or state.status is Status.WAITING
+            if has_halted or is_idle or state.failures_in_a_row:
                 self._set(stage=Stage.CATCHING_UP)
             elif isinstance(running, Execution):
                 if running.checkpoints.latest.attempt == running.attempt and not (
@@ -268,6 +330,16 @@ class _Stepper:
     @property
     def _is_halted(self) -> bool:
         return self._now.stage is Stage.HALTING and self.state.attempt is None
+
+    @property
+    def _is_last_round_stuck(self) -> bool:
+        """Whether the job has failed, lacks slots or reads for too long, while output waits."""
+        job = self._job
+        if job.attempt is None:
+            return not job.is_terminal and bool(job.now < job.retry_at or job.capacity.lacking)
+        is_saving = isinstance(job.attempt, Execution) and job.attempt.ending is not None
+        is_overdue = job.now >= self._now.round_began_at + LONGEST_HALT_SECONDS
+        return bool(job.target and job.target.is_final) and is_overdue and not is_saving
 
     def _tell_job(self, event: events.Event) -> None:
         if self._now.job is None:

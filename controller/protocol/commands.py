@@ -64,7 +64,11 @@ def apply(state: Pipeline, command: events.Command) -> Step:
     """Apply a command to the state. A refused command changes nothing."""
     if refusal(state, command):
         return state, []
-    state = _with_backfill_told(state, command)
+    state, instructions = _obey(state, command)
+    return _with_backfill_told(state, command), instructions
+
+
+def _obey(state: Pipeline, command: events.Command) -> Step:
     match command:
         case events.BeginBackfill(backfill):
             news = Log("info", f"A backfill to version {backfill.settings.version} begins.")
@@ -125,11 +129,11 @@ def _with_backfill_told(state: Pipeline, command: events.Command) -> Pipeline:
             backfill = replace(backfill, outcome=Outcome.CANCELLED)
         case events.Stop():
             backfill = replace(backfill, is_paused=True)
-        case events.Start() | events.Restart() | events.Trigger():
-            backfill = replace(backfill, is_paused=False)
         case events.Reconfigure(new):
             resized = replace(backfill.settings, parallelism=new.parallelism)
             backfill = replace(backfill, settings=resized)
+    if state.intent is Intent.RUN:
+        backfill = replace(backfill, is_paused=False)
     return replace(state, backfill=backfill)
 
 

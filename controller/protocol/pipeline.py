@@ -8,6 +8,7 @@ from tailrace.controller.protocol import coordinator, execution
 from tailrace.controller.protocol.execution import Ending, Execution
 from tailrace.controller.protocol.instructions import (
     Claim,
+    ForBackfill,
     Instruction,
     Log,
     ReadLatest,
@@ -92,6 +93,8 @@ class Backfilling:
     stage: Stage = Stage.CATCHING_UP
     yields: bool = False
     """Whether the pipeline has given up its slots, since there are too few for both."""
+    yield_changes_at: float = 0.0
+    """Until then it does not give them up again, or take them back."""
     asked: ReadLatest | Switch | Release | None = None
     """The instruction whose outcome is awaited."""
     retry_at: float = 0.0
@@ -300,6 +303,7 @@ class Pipeline:
             self.patience_deadline,
             self.placement.deadline,
             self.backfilling.retry_at,
+            self.backfilling.yield_changes_at,
         ]
         if self.runs.next_at is not None and self.status is Status.WAITING:
             # A moment later, lest rounding leave the time of day just short of it.
@@ -343,6 +347,15 @@ def drop_attempt(state: Pipeline) -> Step:
     if not isinstance(attempt, Startup | Execution):
         return state, []
     return state, send_to_all(attempt.workers, Order(attempt=attempt.attempt, cancel=Cancel()))
+
+
+def abandon(state: Pipeline) -> Step:
+    """Cancel the attempt and give up the slots, and those of the backfill too."""
+    state, instructions = drop_attempt(state)
+    instructions.append(Claim())
+    if state.backfill and (job := state.backfilling.job):
+        instructions += (ForBackfill(state.backfill, each) for each in abandon(job)[1])
+    return state, instructions
 
 
 def replace_attempt(state: Pipeline, status: Status) -> Step:

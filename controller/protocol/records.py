@@ -140,6 +140,8 @@ class Backfill:
     """Whether it goes on where a source has lost some of its history."""
     runs_alone: bool = False
     """Whether the old version stays halted meanwhile, as under `tailrace run`."""
+    lineage: str | None = None
+    """The pipeline's, once it has been read. A rewind goes back past what has been backfilled."""
     is_paused: bool = False
     """Whether the pipeline has been told to stop since."""
     outcome: Outcome | None = None

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from simulation.cluster import Cluster
-from simulation.world import ScheduledWorld, SimulationFailure, World, simulate
+from simulation.world import BackfillWorld, ScheduledWorld, SimulationFailure, World, simulate
 
-_WORLDS = {world.kind: world for world in (World, ScheduledWorld, Cluster)}
+_WORLDS = {world.kind: world for world in (World, BackfillWorld, ScheduledWorld, Cluster)}
 
 
 def main():

@@ -3,12 +3,13 @@
 from functools import partial
 
 from simulation.clock import Lane
-from simulation.source import POSITIONS, positions_in
+from simulation.source import POSITIONS, positions_in, weight_of
 from simulation.state import KeyedState
 from simulation.trace import require
 from tailrace.dataflow.errors import RetryableError, TailraceError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.storage import paths
+from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos import control_pb2 as control
 from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
 
@@ -16,8 +17,8 @@ from tailrace.protos.checkpoint_pb2 import Snapshot, Ticket
 class Attempt:
     """A simulated attempt on one worker."""
 
-    def __init__(self, worker, pipeline, number):
-        self.pipeline, self.number = pipeline, number
+    def __init__(self, worker, pipeline, key, number):
+        self.pipeline, self.key, self.number = pipeline, key, number
         self.is_cancelled = False
         self.subtasks = {}
         """The splits of each of this worker's."""
@@ -28,6 +29,7 @@ class Attempt:
         self._positions, self._prepared_up_to = {}, {}
         self._is_reading = False
         self._rows_read = 0
+        self._promised_us, self._has_ended = BEGINNING, False
         self._read_now, self._caught_up_with = None, {}
 
     def obey(self, order):
@@ -43,6 +45,10 @@ class Attempt:
                 self._add_splits(order.add_splits)
             case "begin":
                 self._begin()
+            case "table_progress":
+                self._has_ended = order.table_progress.watermark_us == END
+                if not self._has_ended:
+                    self._promised_us = order.table_progress.watermark_us
             case "read_now":
                 self._read_now = order.read_now.number
                 self._report_progress()
@@ -53,11 +59,11 @@ class Attempt:
             case "cancel":
                 self.is_cancelled = True
 
-    def report(self, **body):
+    def report(self, *, may_repeat=True, **body):
         if not self.is_cancelled:
             link, report = self._link, control.Report(attempt=self.number, **body)
-            deliver = partial(link.controller.worker_reported, link, self.pipeline, report)
-            link.send(link.controller, deliver, may_repeat=True)
+            deliver = partial(link.controller.worker_reported, link, self.key, report)
+            link.send(link.controller, deliver, may_repeat=may_repeat)
 
     def recommit(self, order):
         yield from self.commit_tickets(order.tickets)
@@ -90,16 +96,19 @@ class Attempt:
         self.subtasks = {n: [] for n, slot in enumerate(slots) if slot.worker == name}
         self.memory_bytes = self.pipeline.memory_bytes // len(slots) * len(self.subtasks)
         yield self._faults.latency()
-        folder = self.pipeline.folder(self._faults.unreliably)
-        self._state = KeyedState(paths.state(folder, deploy.job.lineage), deploy.states)
+        folder = paths.state(self._folder(), deploy.job.lineage)
+        self._state = KeyedState(folder, deploy.states, weight_of(deploy.job.plan))
         self.report(deployed=control.Deployed())
+
+    def _folder(self):
+        return self.pipeline.folder(self._faults.unreliably)
 
     def _add_splits(self, hand):
         for split in hand.splits:
             self.subtasks[hand.subtask].append(split.id)
-            position = int(split.position)
+            position = 0 if split.starts_over else int(split.position)
             self._positions[split.id] = self._prepared_up_to[split.id] = position
-            count = self._state.adopt(split.id)
+            count = self._state.adopt(split.id) / self._state.weight
             require(count == position, "state", f"Split {split.id} is at {position}, not {count}.")
         if self._is_reading:
             self._catch_up_soon()
@@ -134,39 +143,55 @@ class Attempt:
         for subtask, splits in self.subtasks.items():
             if has_caught_up:
                 self._caught_up_with[subtask] = len(splits)
-            progress = control.SourceProgress(
-                state_name=POSITIONS,
-                subtask=subtask,
-                split_count=len(splits),
-                has_caught_up=self._caught_up_with.get(subtask) == len(splits),
-                read_now=self._read_now,
-            )
-            self.report(progress={"sources": [progress]})
+            self.report(progress={"sources": [self._progress_of(subtask)]})
+
+    def _progress_of(self, subtask):
+        times = [self._positions[split] for split in self.subtasks[subtask]]
+        has_caught_up = self._caught_up_with.get(subtask) == len(times)
+        is_finished = has_caught_up and self.pipeline.source.is_bounded
+        lowest_us = None if is_finished else min(times, default=None)
+        return control.SourceProgress(
+            state_name=POSITIONS,
+            subtask=subtask,
+            split_count=len(times),
+            has_caught_up=has_caught_up,
+            read_now=self._read_now,
+            lowest_unfinished_us=lowest_us,
+            lowest_active_us=lowest_us,
+            highest_us=max(times, default=BEGINNING),
+        )
 
     def read_source(self):
-        for split, position in self._positions.items():
-            self._positions[split] = self.pipeline.source.length(split, self._worker.clock.now)
-            self._state.counts[split] += self._positions[split] - position
-            self._rows_read += self._positions[split] - position
+        for split in self._positions:
+            self._read(split, self.pipeline.source.length(split, self._worker.clock.now))
+
+    def _read(self, split, end):
+        count, self._positions[split] = end - self._positions[split], end
+        self._state.counts[split] += count * self._state.weight
+        self._rows_read += count
 
     def _barrier(self, barrier):
         if self._is_reading:
             self.read_source()
         self._is_reading &= not barrier.halt
         writer = f"{barrier.checkpoint:012d}-{self.number}-{self._worker.name}"
+        self._stage(barrier.checkpoint, writer)
+        snapshot = Snapshot()
+        snapshot.counts.add(table=POSITIONS, read=self._rows_read)
+        part = snapshot.sources.add(state_name=POSITIONS, watermark_us=self._promised_us)
+        part.has_ended = self._has_ended or barrier.close_windows
+        for split, position in self._positions.items():
+            part.splits.add(id=split, position=b"%d" % position, watermark_us=position)
+        counts = dict(self._state.counts)
+        self._uploads.submit(self._save(barrier.checkpoint, snapshot, writer, counts))
+
+    def _stage(self, checkpoint, writer):
         rows = {s: range(self._prepared_up_to[s], end) for s, end in self._positions.items()}
         self._prepared_up_to = dict(self._positions)
         if any(rows.values()):
-            ticket = Ticket(checkpoint=barrier.checkpoint, payload=writer.encode())
+            ticket = Ticket(checkpoint=checkpoint, payload=writer.encode())
             self.pipeline.sink.stage(ticket.payload, self.number, self._order.job.lineage, rows)
             self.unconfirmed.append(ticket)
-        snapshot = Snapshot()
-        snapshot.counts.add(table=POSITIONS, read=self._rows_read)
-        part = snapshot.sources.add(state_name=POSITIONS)
-        for split, position in self._positions.items():
-            part.splits.add(id=split, position=b"%d" % position, watermark_us=0)
-        counts = dict(self._state.counts)
-        self._uploads.submit(self._save(barrier.checkpoint, snapshot, writer, counts))
 
     def _save(self, checkpoint, snapshot, file, counts):
         yield self._faults.latency()

@@ -13,7 +13,6 @@ from simulation.member import Member
 from simulation.ownership_checker import HEARTBEAT_SECONDS, OwnershipChecker
 from simulation.pipeline import Pipeline
 from simulation.trace import require
-from simulation.user import User
 from simulation.world import ScheduledWorld
 from tailrace.controller.server.cluster import membership
 from tailrace.controller.store import cluster_store, schema
@@ -71,9 +70,6 @@ class Cluster(ScheduledWorld):
         self.clock.run_for(self.cooling + self.lease)
         self.ownership.check_balanced()
 
-    def pipeline_named(self, name):
-        return next(pipeline for pipeline in self.pipelines if pipeline.name == name)
-
     def healthy_members(self):
         members = (each for each in self.members.values() if not (each.is_dead or each.is_frozen))
         return [each for each in members if each.cut_off_until <= self.clock.now]
@@ -81,6 +77,9 @@ class Cluster(ScheduledWorld):
     def driver_of(self, pipeline):
         drivers = (member.drivers.get(pipeline.name) for member in self.healthy_members())
         return next((d for d in drivers if d and not (d.is_closed or d.is_superseded)), None)
+
+    def crash(self, controller):
+        self._restarts(controller)
 
     def restart(self, member, seconds):
         member.crash()
@@ -99,7 +98,7 @@ class Cluster(ScheduledWorld):
             self.clock.after(HEARTBEAT_SECONDS, self._watch)
 
     def _disturb(self):
-        random, user = self.random, User(self)
+        random, user = self.random, self.user
         kinds = [self._joins, self._crashes, self._restarts, self._restarts, self._freezes]
         kinds += [self._freezes, self._is_cut_off, self._all_are_cut_off]
         fault_share = random.choice([0.15, 0.4])

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from simulation.source import positions_in, revision_of
 from simulation.trace import require
-from tailrace.controller.checkpoints.manifests import manifest_name
+from tailrace.controller.checkpoints.manifests import manifest_name, read_manifest
 from tailrace.controller.protocol.instructions import Send, WriteManifest
 from tailrace.dataflow.storage import paths
 
@@ -17,14 +17,14 @@ class DataChecker:
         self.store = store
         self.attempt, self.owner = 0, ""
         self.published_rows = 0
-        self.was_rewound = False
+        self.was_rewound = self.was_asked_to_rewind = False
         self.barriers = {}
         """By checkpoint, with the attempt that sent each."""
         self.rewinds = []
         """The checkpoints that a user has asked for, and not been given yet."""
         self._folder, self._files, self._trace = folder, files, trace
         self._manifests, self._needs = {}, {}
-        self._latest = None
+        self.latest = None
         self._kept = set()
         self._due_tickets = set()
         self._sunk = {}
@@ -32,7 +32,7 @@ class DataChecker:
 
     @property
     def sunk(self):
-        return self._sunk[self._latest.lineage]
+        return self._sunk[self.latest.lineage]
 
     def instructed(self, instruction):
         if isinstance(instruction, WriteManifest):
@@ -48,10 +48,17 @@ class DataChecker:
         self._kept = {checkpoint.number for checkpoint in self.store.checkpoints()}
         if stored.latest is not None:
             self._kept.add(stored.latest.number)
-            if (manifest := self._manifests[stored.latest.number]) is not self._latest:
+            if (latest := stored.latest).backfill and latest.number not in self._manifests:
+                manifests = paths.manifests(self._folder, latest.lineage)  # A switch wrote it.
+                self._expect(read_manifest(manifests, latest.number, latest.attempt))
+            if (manifest := self._manifests[stored.latest.number]) is not self.latest:
                 self._completed(manifest, stored)
         self.check_files()
         return stored
+
+    def has_state(self, number, name):
+        states = self._manifests[number].snapshot.states
+        return not states or any(each.state_name == name for each in states)
 
     def check_files(self):
         for number in self._kept:
@@ -82,15 +89,10 @@ class DataChecker:
         number = manifest.checkpoint
         require(number not in self._manifests, "numbers", f"{number} is used twice.")
         self._manifests[number] = manifest
-        state = paths.state(self._folder, manifest.lineage)
-        manifests = paths.manifests(self._folder, manifest.lineage)
-        self._needs[number] = [
-            manifests.url_of(manifest_name(number, manifest.attempt)),
-            *(state.url_of(run.file) for part in manifest.snapshot.states for run in part.runs),
-        ]
+        self._needs[number] = files_of(manifest, self._folder)
 
     def _completed(self, manifest, stored):
-        number, before = manifest.checkpoint, self._latest
+        number, before = manifest.checkpoint, self.latest
         self._trace.reach("checkpoint", number)
         message = f"Attempt {manifest.attempt} completed {number} after {stored.attempt} began."
         require(manifest.attempt == stored.attempt, "fence", message)
@@ -104,18 +106,30 @@ class DataChecker:
         if any(ticket.checkpoint < number for ticket in manifest.snapshot.tickets):
             self._trace.reach("tickets of an aborted checkpoint carried on")
         self._due_tickets.update(ticket.payload for ticket in manifest.snapshot.tickets)
-        self._latest = manifest
+        self.latest = manifest
 
     def _rewound(self, manifest):
         """The sink may get again just the rows after the checkpoint that was asked for."""
         self._trace.reach("rewind")
         self.was_rewound = True
-        self.check_sink_holds(_rows_read(self._latest))
+        self.check_sink_holds(_rows_read(self.latest))
         start = _rows_read(manifest)
         asked = [n for n in self.rewinds if _rows_read(self._manifests[n]) == start]
         require(asked, "exactly once", f"Nobody asked to go back to {start}.")
         self.rewinds.remove(asked[0])
         self._sunk[manifest.lineage] = defaultdict(int, start)
+
+
+def files_of(manifest, folder):
+    """The URLs of all that a checkpoint needs."""
+    state, manifests = (
+        paths.state(folder, manifest.lineage),
+        paths.manifests(folder, manifest.lineage),
+    )
+    return [
+        manifests.url_of(manifest_name(manifest.checkpoint, manifest.attempt)),
+        *(state.url_of(run.file) for part in manifest.snapshot.states for run in part.runs),
+    ]
 
 
 def _rows_read(manifest):

@@ -5,7 +5,7 @@ from tailrace.controller.protocol import events
 from tailrace.controller.protocol.events import Restart, Stop
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.instructions import Send
-from tailrace.controller.protocol.records import Intent, Status
+from tailrace.controller.protocol.records import Intent, Outcome, Status
 from tailrace.protos.control_pb2 import Failure
 
 BAD_DATA = "A row is bad."
@@ -30,6 +30,9 @@ class LifecycleChecker:
         state = driver.state
         if isinstance(event, events.Command):
             self._commanded(before, event, state)
+        may_wake = has_switched(before, state) and not driver.pipeline.backfill_checker.is_paused
+        if may_wake and before.terminal_status in (Status.FAILED, Status.FINISHED):
+            self.intent = Intent.RUN
         if state.is_terminal and not before.is_terminal:
             self._terminated(driver, before, event)
         if isinstance(before.attempt, Execution) and not isinstance(state.attempt, Execution):
@@ -106,7 +109,7 @@ class LifecycleChecker:
     def _failed(self, driver, event):
         error = driver.state.error
         failure = getattr(getattr(event, "report", event), "failure", None)
-        if error == BAD_DATA:
+        if error == BAD_DATA or error.startswith("The backfill failed"):
             return
         if "no longer kept" in error:
             self._trace.reach("rewind to a checkpoint that retention took")
@@ -124,6 +127,10 @@ def name_of(command):
         case Restart(force=True):
             return "force restart"
     return type(command).__name__.lower()
+
+
+def has_switched(before, state):
+    return before.active_backfill and state.backfill.outcome is Outcome.SWITCHED
 
 
 def _has_failed(before, state):

@@ -7,7 +7,12 @@ thousand runs, so most use the one in memory.
 from dataclasses import replace
 from functools import partial
 
-from tailrace.controller.store.pipelines import FencedError, PipelineStore, SupersededError
+from tailrace.controller.store.pipelines import (
+    KEPT_UPDATE_PINS,
+    FencedError,
+    PipelineStore,
+    SupersededError,
+)
 from tailrace.controller.store.rows import StoredPipeline
 
 
@@ -35,11 +40,15 @@ class Rows:
     def __init__(self):
         self.pipeline = None
         self.checkpoints = {}
-        self.runs = {}
+        self.update_pins = {}
+        """By a checkpoint's number, the version that has pinned it."""
+        self.runs, self.versions = {}, {}
 
 
 class MemoryStore(PipelineStore):
     """A store in memory. It replaces the statements, and what strings them together is real."""
+
+    database = None
 
     def __init__(self, rows, pipeline_id, perform, owner=""):
         self._stored, self._id, self._perform, self._owner = rows, pipeline_id, perform, owner
@@ -63,12 +72,12 @@ class MemoryStore(PipelineStore):
         self._update(lambda row: True, owner=self._owner)
         return self.read()
 
-    def mark_complete(self, checkpoint):
+    def mark_complete(self, checkpoint, *, is_committed=False):
         def is_newer(row):
             return row.latest is None or row.latest.number < checkpoint.number
 
         self.compare_and_set(
-            checkpoint.attempt, is_newer, latest=checkpoint, latest_is_committed=False
+            checkpoint.attempt, is_newer, latest=checkpoint, latest_is_committed=is_committed
         )
         self._list(checkpoint)
 
@@ -76,23 +85,60 @@ class MemoryStore(PipelineStore):
         is_latest = partial(_is_latest, checkpoint)
         self.compare_and_set(attempt, is_latest, latest_is_committed=True)
 
+    def swap_backfill_fence(self, expected, new):
+        before = (self._owner, expected)
+        if not self._update(lambda r: (r.owner, r.backfill_fence) == before, backfill_fence=new):
+            raise FencedError
+
     def checkpoints(self):
-        listed = self._stored.checkpoints
-        return self._perform("query", lambda: [listed[number] for number in sorted(listed)])
+        def select():
+            listed, pins = sorted(self._stored.checkpoints.items()), self._stored.update_pins
+            return [replace(each, is_pinned=True) if n in pins else each for n, each in listed]
+
+        return self._perform("query", select)
 
     def pin(self, number, *, is_pinned):
         def update():
             listed = self._stored.checkpoints
             if number in listed:
                 listed[number] = replace(listed[number], is_pinned=is_pinned)
+                self._stored.update_pins.pop(number, None)
             return number in listed
 
         return self._perform("statement", update)
 
+    def pin_for_update(self, number, version):
+        pins = self._stored.update_pins
+
+        def unpin_old():
+            for old in [n for n, each in pins.items() if each <= version - KEPT_UPDATE_PINS]:
+                del pins[old]
+
+        def update():
+            if is_kept := number in self._stored.checkpoints:
+                pins[number] = version
+            return is_kept
+
+        self._perform("statement", unpin_old)
+        return self._perform("statement", update)
+
+    def keep_version(self, version):
+        kept, number = self._stored.versions, version.settings.version
+
+        def write(*, is_new):
+            if matches := self._stored.pipeline.owner == self._owner and is_new != (number in kept):
+                kept[number] = version
+            return matches
+
+        insert, update = partial(write, is_new=True), partial(write, is_new=False)
+        if not (self._perform("statement", insert) or self._perform("statement", update)):
+            raise SupersededError
+
     def forget_unless_pinned(self, number):
         def delete():
             listed = self._stored.checkpoints
-            return number in listed and not listed[number].is_pinned and bool(listed.pop(number))
+            is_free = number in listed and number not in self._stored.update_pins
+            return is_free and not listed[number].is_pinned and bool(listed.pop(number))
 
         return self._perform("statement", delete)
 

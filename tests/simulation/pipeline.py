@@ -1,5 +1,6 @@
 """All of one pipeline that outlives controllers and workers."""
 
+from simulation.backfill_checker import BackfillChecker
 from simulation.data_checker import DataChecker
 from simulation.lifecycle_checker import LifecycleChecker
 from simulation.metadata import FaultyDatabase, MemoryStore, Rows, directly
@@ -21,13 +22,14 @@ class Pipeline:
         self.memory_bytes = random.choice([0, 12, 24])
         self.source = Source(random, world.faults_end_at)
         self._world, self._database = world, database
-        self.rows, self._files = Rows(), {}
+        self.rows, self.files = Rows(), {}
         self.data = DataChecker(
-            self.store(directly), self.folder(directly), self._files, world.trace
+            self.store(directly), self.folder(directly), self.files, world.trace
         )
         self.sink = Sink(self.data, world.trace)
         self.lifecycle = LifecycleChecker(world)
         self.schedule_checker = ScheduleChecker(world, self)
+        self.backfill_checker = BackfillChecker(world, self)
         settings = Settings(
             self.source.plan(revision=0),
             parallelism=random.randint(1, 3),
@@ -48,7 +50,7 @@ class Pipeline:
         return MemoryStore(self.rows, self.name, perform, owner)
 
     def folder(self, perform):
-        return MemoryFolder(self._files, self.name, perform)
+        return MemoryFolder(self.files, self.name, perform)
 
     def perform(self, label, operation, owner=None):
         """For a controller's jobs. The data checker sees each change the moment that it lands."""
@@ -61,10 +63,13 @@ class Pipeline:
                 self._world.trace.reached["statement by a former owner"] += 1
                 require(self._read_all() == before, "owner", f"{owner} changed {self.name}.")
             if label == "statement":
-                self.schedule_checker.database_changed(self.data.database_changed())
+                stored = self.data.database_changed()
+                self.schedule_checker.database_changed(stored)
+                self.backfill_checker.database_changed(stored)
             elif label == "delete":
                 self._world.trace.reached["file deleted"] += 1
                 self.data.check_files()
+                self.backfill_checker.check_files()
             return result
 
         return self._world.jobs.perform(label, watched)

@@ -55,13 +55,12 @@ def _worker_freezes(world, worker):
 
 
 def _bad_data(world, worker):
-    for attempt in worker.deployments()[:1]:
+    for attempt in worker.deployments()[-1:]:
         attempt.report(failure=Failure(kind=Failure.FATAL, message=BAD_DATA))
 
 
 def _controller_crashes(world, _):
-    world.controller.crash()
-    world.clock.after(world.faults.outage(2), world.start_controller)
+    world.crash(world.controller)
 
 
 def _controller_freezes(world, _):
@@ -84,8 +83,7 @@ def _controller_shuts_down(world, _):
         driver.command(Suspend())
 
     def exit_once_idle():
-        states = [driver.state for driver in controller.drivers.values()]
-        if any(state.attempt or state.saving.in_flight for state in states):
+        if not all(driver.state.is_idle for driver in controller.drivers.values()):
             controller.after(0.2, exit_once_idle)
         else:
             _controller_crashes(world, None)

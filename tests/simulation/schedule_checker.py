@@ -2,6 +2,7 @@
 
 import math
 
+from simulation.lifecycle_checker import has_switched
 from simulation.trace import require
 from tailrace.controller.protocol import events
 from tailrace.controller.protocol.instructions import Send
@@ -56,7 +57,8 @@ class ScheduleChecker:
         if driver in self._answers and state.is_stored:
             self._promised = max(self._promised, self._answers.pop(driver))
             self._check_promise(self._pipeline.data.store.read().record.runs)
-        if before.terminal_status is Status.FAILED and not isinstance(event, _USERS_ACTS):
+        is_users_act = isinstance(event, _USERS_ACTS) or has_switched(before, state)
+        if before.terminal_status is Status.FAILED and not is_users_act:
             is_still = state.terminal_status is Status.FAILED and not state.runs.open_run
             require(is_still, "stays failed", "It went on, though no user acted.")
         if state.status is Status.WAITING:

@@ -1,9 +1,9 @@
-"""A table whose splits appear and grow. A row is a split and an offset."""
+"""A table whose splits appear and grow. A row is a split and an offset, which is its time too."""
 
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.plan_pb2 import Plan, State, StateSpec
 
-POSITIONS, COUNTS = "positions", "counts"
+POSITIONS = "positions"
 _ROWS_PER_SECOND = 3
 
 
@@ -17,12 +17,16 @@ class Source:
         self.appears_at = {"0": 0.0, "1": 0.0}
         self.appears_at["2"] = 0.0 if self.is_bounded else random.uniform(0, complete_at - 1)
 
-    def plan(self, revision):
-        """Every revision keeps the state of the one before."""
-        plan = Plan(base_folder=str(revision))
-        source = plan.nodes.add().source
+    def plan(self, revision, weight=1, *, is_replayed=False):
+        """It counts each row `weight` times, so only revisions of one weight share their state."""
+        plan, name = Plan(base_folder=str(revision)), state_name(weight)
+        source = plan.nodes.add(id="source").source
         source.state_name, source.bounded = POSITIONS, self.is_bounded
-        plan.nodes.add(state=State(name=COUNTS, spec=StateSpec(label="counter")))
+        source.is_replayed = is_replayed
+        source.event_time.SetInParent()
+        state = State(name=name, fingerprint=name, unfiltered_fingerprint=name)
+        state.spec.CopyFrom(StateSpec(label="counter"))
+        plan.nodes.add(id="counter", state=state)
         return plan
 
     def length(self, split, now):
@@ -39,6 +43,14 @@ class Source:
 
 def revision_of(plan):
     return int(plan.base_folder)
+
+
+def state_name(weight):
+    return f"counts-{weight}"
+
+
+def weight_of(plan):
+    return int(plan.nodes[1].state.name.rpartition("-")[2])
 
 
 def positions_in(sources):

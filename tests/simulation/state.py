@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from simulation.source import COUNTS
+from simulation.source import state_name
 from tailrace.dataflow.errors import DamagedCheckpointError
 from tailrace.protos.checkpoint_pb2 import StateSnapshot
 
@@ -13,12 +13,13 @@ _MAX_RUNS = 2
 class KeyedState:
     """Simulated keyed state."""
 
-    def __init__(self, folder, restored):
-        self.counts = {}
+    def __init__(self, folder, restored, weight):
+        self.counts, self.weight = {}, weight
         self._folder = folder
         self._runs = defaultdict(dict)
         """For each key, its increment in each file."""
-        for run in (run for part in restored for run in part.runs):
+        own = (part for part in restored if part.state_name == state_name(weight))
+        for run in (run for part in own for run in part.runs):
             if (content := folder.read(run.file)) is None:
                 raise DamagedCheckpointError(folder.url_of(run.file), "it is missing")
             key = str(run.first_hash)
@@ -39,7 +40,7 @@ class KeyedState:
         if increments:
             self._folder.write(file, [json.dumps(increments).encode()])
         self._runs.update(runs)
-        snapshot = StateSnapshot(state_name=COUNTS)
+        snapshot = StateSnapshot(state_name=state_name(self.weight))
         for key, files in runs.items():
             for name in files:
                 snapshot.runs.add(file=name, first_hash=int(key), last_hash=int(key))

@@ -26,6 +26,11 @@ class MemoryFolder:
     def read(self, name):
         return self._perform("read", partial(self._files.get, self.url_of(name)))
 
+    def copy(self, name, target, new_name):
+        if (content := self.read(name)) is not None:
+            target.write(new_name, [content])
+        return content is not None
+
     def names(self):
         return self._perform("list", self._names)
 

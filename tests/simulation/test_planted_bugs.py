@@ -12,13 +12,17 @@ from simulation.cluster import Cluster
 from simulation.cluster_store import MemoryClusterStore
 from simulation.metadata import MemoryStore
 from simulation.sink import Sink
-from simulation.world import ScheduledWorld, SimulationFailure, simulate
+from simulation.world import BackfillWorld, ScheduledWorld, SimulationFailure, World, simulate
 from tailrace.controller.checkpoints import storage
 from tailrace.controller.checkpoints.storage import CheckpointStorage
+from tailrace.controller.driver.backfill_effects import BackfillExecutor
 from tailrace.controller.driver.effects import EffectExecutor
+from tailrace.controller.edits import switching
 from tailrace.controller.protocol import (
+    backfill,
     commands,
     coordinator,
+    events,
     lifecycle,
     ownership,
     reconcile,
@@ -52,6 +56,12 @@ def plant(monkeypatch):
         return decorate
 
     return replacing
+
+
+@pytest.fixture(autouse=True)
+def only_the_backfill_world_has_backfills(monkeypatch):
+    """They would slow the search for other bugs."""
+    monkeypatch.setattr(World, "backfill_shares", (0,))
 
 
 def assert_caught(*rules, kind=None, database=None):
@@ -258,6 +268,65 @@ def test_a_stopped_pipeline_keeps_its_slots(plant):
             original(scheduler, pipeline, claim)
 
     assert_caught("capacity", "converges")
+
+
+@pytest.mark.slow
+def test_a_switch_does_not_check_that_it_is_at_the_latest_checkpoint(plant):
+    @plant(BackfillExecutor, "switch")
+    def _(original, executor, switch):
+        latest = executor._pipeline_store.read().latest
+        return original(executor, replace(switch, checkpoint=latest.number))
+
+    assert_caught("switch", kind=BackfillWorld)
+
+
+@pytest.mark.slow
+def test_a_new_controller_runs_the_old_version_after_the_switchs_checkpoint(plant):
+    @plant(Pipeline, "loaded")
+    def _(original, record, **named):
+        return original(record, **named | {"switched_by": None})
+
+    assert_caught("switch", kind=BackfillWorld)
+
+
+def test_a_backfills_watermark_passes_its_target(monkeypatch):
+    monkeypatch.setattr(tables, "_within_target", lambda table, target, watermark_us: watermark_us)
+    assert_caught("target", kind=BackfillWorld)
+
+
+@pytest.mark.slow
+def test_adopted_files_are_named_so_that_clean_up_takes_them(plant):
+    @plant(BackfillExecutor, "_adopt_files")
+    def _(original, executor, backfilled, own, latest, prefix):
+        original(executor, backfilled, own, latest, f"0-{prefix}")
+
+    assert_caught("files", kind=BackfillWorld)
+
+
+def test_a_switch_keeps_the_state_that_a_rebuild_replaces(plant):
+    @plant(switching, "with_backfill")
+    def _(original, *arguments):
+        return original(*arguments)[0], {}
+
+    assert_caught("state", kind=BackfillWorld)
+
+
+def test_a_backfill_is_released_before_its_end_is_stored(plant):
+    @plant(backfill, "drive")
+    def _(original, before, *more):
+        hasty = replace(before, saving=replace(before.saving, stored=before.record))
+        state, instructions = original(before if before.active_backfill else hasty, *more)
+        return replace(state, saving=before.saving), instructions
+
+    assert_caught("released", "files", kind=BackfillWorld)
+
+
+def test_a_backfill_runs_on_when_its_pipeline_stops(plant):
+    @plant(commands, "_with_backfill_told")
+    def _(original, state, command):
+        return state if isinstance(command, events.Stop) else original(state, command)
+
+    assert_caught("stopped", kind=BackfillWorld)
 
 
 def test_a_trigger_opens_a_run_beside_the_open_one(plant):

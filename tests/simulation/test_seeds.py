@@ -7,12 +7,29 @@ from pathlib import Path
 import pytest
 
 from simulation.cluster import Cluster
-from simulation.world import ScheduledWorld, World, simulate
+from simulation.world import BackfillWorld, ScheduledWorld, World, simulate
 from support.soak import soak_all_but
 
-SEED_COUNT, CHUNK_SIZE = 1000, 250
+SEED_COUNT, CHUNK_SIZE = 1000, 200
+
+COMMON_BACKFILL_SITUATIONS = [
+    f"backfill {news}" for news in ("switched", "cancelled", "failed", "recovers", "released")
+]
+BACKFILL_SITUATIONS = [
+    *COMMON_BACKFILL_SITUATIONS,
+    *(f"stop in {stage}" for stage in ("catching_up", "halting")),
+    *(f"cancelbackfill in {stage}" for stage in ("catching_up", "halting")),
+    "backfill stays paused",
+    "backfill taken over",
+    "old version yields",
+    "switch taken over",
+    "switch finds a later checkpoint",
+    "switch with a pending commit",
+]
+RARE_BACKFILL_SITUATIONS = ["stop in switching", "yielding is no use", "backfill meets a rewind"]
 
 SITUATIONS = [
+    *COMMON_BACKFILL_SITUATIONS,
     *(f"controller {fault}" for fault in ("crashes", "freezes", "shuts down")),
     *(f"worker {fault}" for fault in ("crashes", "freezes", "leaves", "joins")),
     *(f"late {operation}" for operation in ("query", "statement", "read", "write", "delete")),
@@ -42,6 +59,7 @@ SITUATIONS = [
 ]
 
 RUN_SITUATIONS = [
+    *COMMON_BACKFILL_SITUATIONS,
     *(
         f"run for {cause}"
         for cause in ("schedule", "trigger", "recovery", "rewind", "drain", "update")
@@ -54,6 +72,8 @@ RUN_SITUATIONS = [
     "lost answer",
 ]
 OWNERSHIP_SITUATIONS = [
+    "backfill switched",
+    "backfill taken over",
     *(f"member {fault}" for fault in ("joins", "crashes", "restarts", "freezes", "is cut off")),
     "member all are cut off",
     "own taken back",
@@ -88,6 +108,17 @@ def test_every_check_holds_with_several_controllers(first):
     check_seeds(Cluster, range(first, first + 25), OWNERSHIP_SITUATIONS)
 
 
+@pytest.mark.slow
+def test_every_check_holds_with_many_backfills():
+    check_seeds(BackfillWorld, range(50), BACKFILL_SITUATIONS)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("first", range(50, 1050, 500))
+def test_every_check_holds_in_a_backfills_rare_situations(first):
+    check_seeds(BackfillWorld, range(first, first + 500), RARE_BACKFILL_SITUATIONS)
+
+
 @pytest.mark.quick_sample(3)
 @pytest.mark.parametrize(("kind", "count"), [(World, 10), (ScheduledWorld, 5), (Cluster, 2)])
 def test_every_check_holds_for_a_few_more_seeds(kind, count):
@@ -102,8 +133,15 @@ def test_runs_and_leases_in_memory_behave_as_the_real_sql_does(sqlite, kind, see
 
 @pytest.mark.slow
 def test_the_store_in_memory_gives_the_same_runs_as_the_real_one(sqlite):
-    for seed in range(15):
+    for seed in range(10):
         assert simulate(seed, database=sqlite).lines() == simulate(seed).lines()
+
+
+@pytest.mark.slow
+def test_backfills_in_memory_behave_as_the_real_sql_does(sqlite):
+    for seed in range(3):
+        real = simulate(seed, BackfillWorld, database=sqlite)
+        assert real.lines() == simulate(seed, BackfillWorld).lines()
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from google.protobuf.message import Message
 
 from tailrace.controller.protocol.events import Latest
-from tailrace.controller.protocol.records import Record, Settings
+from tailrace.controller.protocol.records import Backfill, Record, Settings
 from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.control_pb2 import Deploy, Failure, Job, Order, Report
 
@@ -69,10 +69,13 @@ def _describe(value):
         case Settings():
             more = f"{value.schedule or ''} {_describe(value.branch or '')}".strip()
             return f"v{value.version} x{value.parallelism} {more}".strip()
+        case Backfill():
+            return " ".join([value.id, *["paused"] * value.is_paused, value.outcome or ""]).strip()
         case Record():
             run = value.runs.run
             runs = f", run {run.id} {run.result}" if run else ""
-            return f"{value.status}, to {value.intent}, {_describe(value.settings)}{runs}"
+            more = f"{runs}, backfill {_describe(value.backfill)}" if value.backfill else runs
+            return f"{value.status}, to {value.intent}, {_describe(value.settings)}{more}"
         case tuple():
             return f"[{' '.join(map(_describe, value))}]"
     if is_dataclass(value):

@@ -1,10 +1,11 @@
-"""A standing worker: it attaches again and again, and obeys each pipeline's newest attempt."""
+"""A standing worker: it attaches again and again, and obeys the newest attempt of each key."""
 
 from functools import partial
 
 from simulation.attempt import Attempt
 from simulation.clock import Process
 from simulation.network import Link
+from simulation.replay import Replay
 from simulation.trace import require
 from tailrace.dataflow.network.rpc import HEARTBEAT_SECONDS
 from tailrace.protos.control_pb2 import Hello
@@ -28,20 +29,21 @@ class Worker(Process):
     def deployments(self):
         return [each for each in self._attempts.values() if each.subtasks and not each.is_cancelled]
 
-    def free_room(self):
-        deployments = self.deployments()
+    def free_room(self, but=()):
+        deployments = [each for each in self.deployments() if each not in but]
         slots = sum(len(each.subtasks) for each in deployments)
         memory_bytes = sum(each.memory_bytes for each in deployments)
         return self.hello.slots - slots, self.hello.memory_bytes - memory_bytes
 
-    def obey(self, link, pipeline, order):
+    def obey(self, link, pipeline, key, order):
         if link is not self.link:
             return
-        current = self._attempts.get(pipeline)
+        current = self._attempts.get(key)
         if current is None or order.attempt > current.number:
             if current is not None:
                 current.is_cancelled = True
-            current = self._attempts[pipeline] = Attempt(self, pipeline, order.attempt)
+            kind = Attempt if key == pipeline.name else Replay
+            current = self._attempts[key] = kind(self, pipeline, key, order.attempt)
         if order.attempt == current.number and not current.is_cancelled:
             current.obey(order)
         if order.HasField("deploy"):

@@ -16,7 +16,8 @@ from simulation.schedule_checker import SCHEDULES
 from simulation.trace import Trace, Violation
 from simulation.user import User
 from simulation.worker import Worker
-from tailrace.controller.driver import effects
+from tailrace.connectors.api import registry
+from tailrace.controller.driver import backfill_effects, effects
 from tailrace.controller.protocol import coordinator, pipeline
 
 _SHOWN_LINES = 80
@@ -59,6 +60,9 @@ class World:
     faults_end_at = 14.0
     schedules = ()
     """Those that a user picks from."""
+    backfill_shares = (0, 0, 0.2, 0.6)
+    """How much of what the user does is about backfills. Each run has one of these."""
+    ambush_chance = 0.3
 
     def __init__(self, seed, database):
         self.random = Random(seed)
@@ -67,8 +71,9 @@ class World:
         self.faults = Faults(self.random, self.clock, self.trace)
         self.jobs = Jobs(self.random, self.faults, self.trace)
         self.database = database
+        self.backfill_share = self.random.choice(self.backfill_shares)
         self.secrets = SimpleNamespace(token_hex=lambda size: self.random.randbytes(size).hex())
-        self.pipelines = []
+        self.pipelines, self.user = [], User(self)
         self.wall_offset = _NEW_YEAR_2030
         self.workers = []
         self.controller = None
@@ -85,12 +90,17 @@ class World:
     def driver_of(self, pipeline):
         return self.controller.drivers[pipeline.name] if self.is_serving else None
 
+    def pipeline_named(self, name):
+        return next(pipeline for pipeline in self.pipelines if pipeline.name == name)
+
     def healthy_members(self):
         return [self.controller] if self.is_serving else []
 
     def patches(self):
         clock = SimpleNamespace(time=self.wall_time)
         yield patch.multiple(effects, secrets=self.secrets, time=clock)
+        yield patch.object(backfill_effects, "time", clock)
+        yield patch.object(registry, "forget_sources", self._forget_sources)
         # Only in some runs: in the others, no timeout comes in time to hide a hang.
         if not self.faults.is_gentle and self.random.random() < 0.3:
             yield patch.object(coordinator, "TIMEOUT_SECONDS", _SHORT_TIMEOUT_SECONDS)
@@ -112,14 +122,21 @@ class World:
         self.controller = Controller(self, f"c{self.controller_count}")
         self.controller.take_all()
 
+    def crash(self, controller):
+        controller.crash()
+        self.clock.after(self.faults.outage(2), self.start_controller)
+
     def add_worker(self, slots=None, memory_bytes=None):
         slots = slots or self.random.randint(1, 4)
         memory_bytes = memory_bytes or self.random.choice([12, 24, 48])
         name = f"w{len(self.workers) + 1}"
         self.workers.append(Worker(self, name, slots, memory_bytes, lambda: self.controller))
 
+    def _forget_sources(self, tables, job):
+        self.pipeline_named(job.name).backfill_checker.released(job.backfill.id)
+
     def _disturb(self):
-        random, user = self.random, User(self)
+        random, user = self.random, self.user
         fault_share = random.choice([0.1, 0.3, 0.5])
         target = random.choice(self.pipelines)
         # Bursts on one pipeline, so that one disturbance lands in the middle of another.
@@ -134,6 +151,14 @@ class World:
             elif self.is_serving:
                 user.act(self.controller.drivers[target.name])
         self.clock.run_for(self.faults_end_at - self.clock.now)
+
+
+class BackfillWorld(World):
+    """A simulation in which backfills are frequent, and most switches are disturbed."""
+
+    kind = "backfills"
+    backfill_shares = (0.7,)
+    ambush_chance = 0.6
 
 
 class ScheduledWorld(World):

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from tailrace.controller.driver.driver import BACKFILL_OF
+from tailrace.controller.driver.keys import pipeline_of
 from tailrace.controller.protocol import ownership
 from tailrace.controller.scheduling.scheduler import Member
 from tailrace.controller.server import targets
@@ -35,7 +35,7 @@ class Worker(BaseModel):
 
     @classmethod
     def of(cls, member: Member, names_by_id: Mapping[str, str]) -> Self:
-        ids = (each.partition(BACKFILL_OF)[0] for each in member.pipelines)
+        ids = map(pipeline_of, member.pipelines)
         return cls(
             id=member.hello.worker,
             host=member.hello.host,
