@@ -79,6 +79,8 @@ class _Planner:
         changed = [node.id for node in self.graph.sources] if rebuilds else self._changed_inputs()
         self.changed = self.graph.downstream(changed)
         """The nodes whose rows may differ although their fingerprints do not."""
+        self.unplaced = self._stateless_sources() if rebuilds else set()
+        """The sources that are read only for positions that fit their input as it is now."""
         self.possible = self._possible()
         self.corrections = {each.node.id: each for each in plan_corrections(self.matching)}
 
@@ -88,6 +90,7 @@ class _Planner:
         wanted = {node.id for node in self._stale()} & self.possible
         for sink in graph.sinks:
             wanted |= {route.root.id for route in self._owed(sink)} & self.possible
+        wanted |= self.unplaced & self.possible
         chosen: set[str] = set()
         while not wanted <= chosen:
             # State after rebuilt state is rebuilt too, or the switch would have to correct it.
@@ -106,6 +109,11 @@ class _Planner:
 
     def _keeping(self) -> list[Node]:
         return [*self.graph.stateful, *self.graph.passing]
+
+    def _stateless_sources(self) -> set[str]:
+        graph = self.graph
+        read = {node.id for node in graph.sources if self.matching.has_rows(graph, node)}
+        return read - graph.upstream(node.id for node in self._keeping())
 
     def _is_new(self, source: Node) -> bool:
         return source.id not in self.matching.origins
@@ -156,13 +164,27 @@ class _Planner:
     def _changed_inputs(self) -> Iterator[str]:
         """The sources with other options, and the calls of Python code that has changed."""
         old, new = self.matching.old.plan, self.plan
-        has_new_ttl = (old.shortest_ttl_us or old.state_ttl_us) != new.shortest_ttl_us
+        before_new_ttl = self.graph.upstream(self._with_another_ttl())
         for node in new.nodes:
             origin = self.matching.origins.get(node.id)
             if node.HasField("source") and origin:
-                if has_new_ttl or _reads_otherwise(origin.node.source, node.source):
+                if node.id in before_new_ttl or _reads_otherwise(origin.node.source, node.source):
                     yield node.id
             elif python_call_of(node) and list(old.udf_files) != list(new.udf_files):
+                yield node.id
+
+    def _with_another_ttl(self) -> Iterator[str]:
+        """The nodes that may have forgotten keys under a TTL which they no longer have."""
+        old = self.matching.old.plan
+        earlier, ttls = _ttls(old), _ttls(self.plan)
+        for node in self.graph.stateful:
+            if old.state_ttl_us:
+                is_changed = old.state_ttl_us != self.plan.shortest_ttl_us
+            else:
+                origin = self.matching.origins.get(node.id)
+                had = origin and earlier.get(origin.node.state.name)
+                is_changed = bool(had) and had != ttls.get(node.state.name)
+            if is_changed:
                 yield node.id
 
     def _was_updating(self, sink: Node) -> bool:
@@ -207,6 +229,13 @@ class _Planner:
 
     def _has_been_read(self, route: Route) -> bool:
         return self.matching.has_rows(self.graph, route.root)
+
+
+def _ttls(plan: Plan) -> dict[str, list[int]]:
+    """By its state's name, the TTL of each port of a node whose keys are timed."""
+    own = ((node.state.name, node.state.expiry) for node in plan.nodes)
+    timed = ((node.last_seen.state_name, node.last_seen.expiry) for node in plan.nodes)
+    return {name: list(expiry.ttl_us) for name, expiry in (*own, *timed) if any(expiry.ttl_us)}
 
 
 def _lacks_earlier_rows(correction: CorrectionPlan) -> bool:

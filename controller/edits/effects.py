@@ -11,6 +11,7 @@ from tailrace.controller.edits.migration import match_checkpoint
 from tailrace.controller.edits.plan_graph import PlanGraph
 from tailrace.controller.edits.state_matching import Matching, Origin, inherit_fingerprints
 from tailrace.controller.edits.switching import with_backfill
+from tailrace.controller.edits.waiting import Waits
 from tailrace.dataflow.errors import ConflictError
 from tailrace.dataflow.plan.queries import fields_of, state_names
 from tailrace.dataflow.secrets.sealing import with_secrets_of
@@ -47,6 +48,8 @@ class Edit:
     """The part of `plan` that a backfill is to compute first."""
     could_backfill: bool = False
     """Whether --backfill, which was not given, would avoid some of the losses."""
+    could_skip_backfill: bool = False
+    """Whether nothing would be lost without --backfill, which was given."""
 
     def lose_history(self, gaps: Iterable[str]) -> None:
         """Add to the losses that the backfill will not get all of its sources' history."""
@@ -86,6 +89,8 @@ def assess(
             edit = replace(edit, could_backfill=len(left) < len(edit.losses))
     else:
         edit = _with_backfill(matching, plan, rebuild)
+        if rebuild is Rebuild.WHAT_IT_NEEDS and edit.backfill and not edit.losses:
+            edit = replace(edit, could_skip_backfill=not _Assessment(matching).edit().losses)
     for lost in lost_outputs(earlier, plan):
         edit.dropped.append(lost)
         edit.losses.append(f"{lost} would be deleted.")
@@ -103,7 +108,7 @@ def _with_backfill(matching: Matching, plan: Plan, rebuild: Rebuild) -> Edit:
         return _Assessment(matching, may_backfill=True).edit()
     both, _ = with_backfill(matching.old.plan, backfill, "0")
     started = {*matching.started, *(node.source.state_name for node in backfill.nodes)}
-    switching = Matching(both, plan, started, keep_state=matching.keep_state)
+    switching = Matching(both, plan, started, keep_state=matching.keep_state, ended=matching.ended)
     edit = replace(_Assessment(switching, may_backfill=True).edit(), backfill=backfill)
     edit.lose_history(lost_versions(backfill))
     return edit
@@ -113,6 +118,8 @@ def advice_on(edit: Edit, others: str) -> str:
     """Say how to go on after an edit is refused. `others` are the ways on beside --backfill."""
     if edit.could_backfill:
         return f"Add --backfill, which computes what is missing from the sources. Or {others}"
+    if edit.could_skip_backfill:
+        return f"Leave out --backfill, to keep the state and not read the history. Or {others}"
     return others[0].upper() + others[1:]
 
 
@@ -303,12 +310,26 @@ class _Assessment:
         elif missed and not appended:
             cause = "Those rows were not stored." + self._why_no_backfill(missed[0])
             self._lose(tables, f"would lack the history of {_sources(self._new, sink)}", cause)
-        elif (waited := _holds_rows_back(self._old, appended)) != (
-            _holds_rows_back(self._new, missed)
-        ) and missed:
-            effect = "would miss" if waited else "would get again"
-            cause = f"Only the {'earlier' if waited else 'new'} SQL makes rows wait for it."
-            self._lose(tables, f"{effect} the latest rows, which are ahead of the watermark", cause)
+        elif missed:
+            self._describe_waiting(tables, appended, missed)
+
+    def _describe_waiting(self, tables: set[str], earlier: list[Node], roots: list[Node]) -> None:
+        """Report the rows that lie between what two queries have emitted at the same watermark."""
+        before = Waits.before(self._old, earlier, self._matching.ended)
+        after = Waits.before(self._new, roots, self._matching.ended)
+        if before.holds_groups_beyond(after):
+            effect = "would miss the rows of the windows that are open"
+            cause = "The new SQL's windows for some of those rows have closed."
+        elif before.holds_rows_beyond(after):
+            effect = "would miss the latest rows, which wait for the watermark"
+            cause = "The earlier SQL makes them wait longer."
+        elif after.holds_rows_beyond(before):
+            effect, cause = "would get the latest rows again", "The new SQL makes them wait longer."
+        else:
+            return
+        self._lose(
+            tables, effect, f"{cause} A new table with history = 'true' would get each once."
+        )
 
     def _describe_sinks(self) -> None:
         edit, corrected = self._edit, self._sinks_with(lambda each: each.retracted or each.sent)
@@ -327,6 +348,8 @@ class _Assessment:
                 new.append(f"table {name}, which gets {rows}")
             elif name not in self._affected:
                 replaced = "where any rows that differ from the new SQL's are replaced"
+                if not all(each.retracts for each in self._new.routes(node, 0)):
+                    replaced += ", but for those from an append-only branch"
                 kept.append(f"table {name}, {replaced if name in corrected else 'whose rows stay'}")
         names = (node.sink.table.name for node in self._old.sinks)
         removed = [name for name in names if name not in self._present_names]
@@ -368,14 +391,6 @@ def _read_again_as(matching: Matching, earlier: Node) -> str | None:
         if (source.table.connector, source.table.options) == (table.connector, table.options):
             return source.table.name
     return None
-
-
-def _holds_rows_back(graph: PlanGraph, roots: Iterable[Node]) -> bool:
-    """Whether single rows of an endless table wait for the watermark on their way to these."""
-    before = graph.upstream(each.id for each in roots)
-    specs = [node.state.spec for node in graph.stateful if node.id in before]
-    is_endless = any(not node.source.bounded for node in graph.sources if node.id in before)
-    return is_endless and any(s.awaits_watermark and not s.HasField("groups") for s in specs)
 
 
 def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:

@@ -46,7 +46,8 @@ def match_checkpoint(checkpoint: Manifest, plan: Plan, *, keep_state: bool = Fal
     # Rows were counted under the name as it was then spelt.
     read = {counts.table.lower() for counts in checkpoint.snapshot.counts if counts.read}
     started = {source.state_name for source in sources if source.table.name.lower() in read}
-    return Matching(old, plan, started, keep_state=keep_state)
+    ended = {part.state_name for part in checkpoint.snapshot.sources if part.has_ended}
+    return Matching(old, plan, started, keep_state=keep_state, ended=ended)
 
 
 def match_superseded(superseded: Plan, plan: Plan) -> Matching:

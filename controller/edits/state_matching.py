@@ -29,12 +29,21 @@ class Matching:
     """Pairs the sources, states and sinks of a new plan with those of an earlier one."""
 
     def __init__(
-        self, old: Plan, new: Plan, started: Set[str], *, keep_state: bool = False
+        self,
+        old: Plan,
+        new: Plan,
+        started: Set[str],
+        *,
+        keep_state: bool = False,
+        ended: Set[str] = frozenset(),
     ) -> None:
-        """`started` has the state names of the sources that have given rows."""
+        """`started` has the state names of the sources that have given rows.
+
+        `ended` has those of the sources whose end has closed every window.
+        """
         self.old, self.new = PlanGraph(old), PlanGraph(Plan.FromString(new.SerializeToString()))
         self.keep_state = keep_state
-        self.started = started
+        self.started, self.ended = started, ended
         self.sinks = match_sinks(self.old, self.new)
         self.earlier_names = {
             node.sink.table.name: self.sinks[node.id].sink.table.name

@@ -94,7 +94,9 @@ def _resumed(
         is_rebuild = has_same_script(current, settings)
         if request.rebuild is not Rebuild.NOTHING or not is_rebuild:
             new = replace(settings, plan=earlier.settings.plan, version=earlier.settings.version)
-            return _backfilling(current, replace(earlier, settings=new, is_paused=False))
+            accepts_gaps = earlier.accepts_gaps or request.allow_state_loss
+            resumed = replace(earlier, settings=new, is_paused=False, accepts_gaps=accepts_gaps)
+            return _backfilling(current, resumed)
     settings = replace(settings, version=current.version)
     is_started_over = current.branch and current.branch.lineage == latest.lineage
     is_unchanged = has_same_script(current, settings) and not is_started_over

@@ -106,6 +106,16 @@ def test_a_rebuild_reads_mended_input_and_sends_only_the_difference(workspace):
     assert len(workspace.output("totals")) == 2
 
 
+def test_a_rebuild_gets_a_pipeline_with_no_state_past_a_mended_file(workspace):
+    workspace.write_rows("in/1.json", events("a@1", "b@2"))
+    workspace.write("job.sql", source() + COPY.format("") + "INSERT INTO copy SELECT k FROM events")
+    workspace.run()
+    workspace.write_rows("in/1.json", events("mended@1", "b@2"))
+    workspace.write_rows("in/2.json", events("c@3"))
+    workspace.run("--rebuild")
+    assert sorted(row["k"] for row in workspace.output("copy")) == list("abc")
+
+
 def test_rows_that_only_the_new_sql_refuses_join_the_rejects(workspace):
     workspace.write("in/1.json", '{"k": "a", "v": "x"}\n{"k": "b", "v": 1}\n{"k": \n')
     table = source("bad_data = 'reject'", delay=None)
