@@ -19,6 +19,8 @@ from tailrace.protos.checkpoint_pb2 import Manifest
 from tailrace.protos.plan_pb2 import Node, Plan
 from tailrace.workflows.definition import lost_outputs
 
+_WRITE_ELSEWHERE = "A new sink with history = 'true' would get each row once."
+
 
 class Rebuild(enum.Enum):
     """How much of its state an edit may compute from the sources' history."""
@@ -86,7 +88,8 @@ def assess(
         edit = _Assessment(matching).edit()
         if edit.losses:
             left = _with_backfill(matching, plan, Rebuild.WHAT_IT_NEEDS).losses
-            edit = replace(edit, could_backfill=len(left) < len(edit.losses))
+            stay = (any(each.startswith(loss) for each in left) for loss in edit.losses)
+            edit = replace(edit, could_backfill=not all(stay))
     else:
         edit = _with_backfill(matching, plan, rebuild)
         if rebuild is Rebuild.WHAT_IT_NEEDS and edit.backfill and not edit.losses:
@@ -108,10 +111,19 @@ def _with_backfill(matching: Matching, plan: Plan, rebuild: Rebuild) -> Edit:
         return _Assessment(matching, may_backfill=True).edit()
     both, _ = with_backfill(matching.old.plan, backfill, "0")
     started = {*matching.started, *(node.source.state_name for node in backfill.nodes)}
-    switching = Matching(both, plan, started, keep_state=matching.keep_state, ended=matching.ended)
+    ended = {*matching.ended, *_read_to_their_end(matching, backfill)}
+    switching = Matching(both, plan, started, keep_state=matching.keep_state, ended=ended)
     edit = replace(_Assessment(switching, may_backfill=True).edit(), backfill=backfill)
     edit.lose_history(lost_versions(backfill))
     return edit
+
+
+def _read_to_their_end(matching: Matching, backfill: Plan) -> list[str]:
+    """The new bounded tables, unless the pipeline seems to leave windows open between its runs."""
+    if not matching.ended and all(node.source.bounded for node in matching.old.sources):
+        return []
+    sources = (node.source for node in backfill.nodes)
+    return [each.state_name for each in sources if each.bounded and not each.is_replayed]
 
 
 def advice_on(edit: Edit, others: str) -> str:
@@ -162,6 +174,7 @@ class _Assessment:
             self._describe_uncorrected(correction)
         for sink in self._new.sinks:
             self._describe_appended(sink)
+            self._describe_expired(sink)
         self._describe_sinks()
         self._edit.losses.extend(f"{effect}. {cause}" for effect, cause in self._losses.items())
         return self._edit
@@ -291,6 +304,22 @@ class _Assessment:
                 effect = "would lose the rows written so far, and get each back only if it changes"
             self._lose(tables, effect, f"The new SQL needs more of {sources} than was stored.")
 
+    def _describe_expired(self, sink: Node) -> None:
+        """Report the rows that a sink with no key holds, and that a backfill would send again."""
+        matching, earlier = self._matching, self._matching.sinks.get(sink.id)
+        if earlier is None or sink.sink.table.primary_key:
+            return
+        kept = {origin.node.id for origin in matching.origins.values()}
+        roots = [each.root for each in self._old.routes(earlier, 0) if each.retracts]
+        if any(matching.is_backfilled(each.root) for each in self._new.routes(sink, 0)) and any(
+            each.id not in kept and matching.has_rows(self._old, each) and _forgets(self._old, each)
+            for each in roots
+        ):
+            cause = (
+                "They cannot be retracted. A sink with a PRIMARY KEY, or a new one, avoids that."
+            )
+            self._lose({sink.sink.table.name}, "would have twice any rows that have expired", cause)
+
     def _describe_appended(self, sink: Node) -> None:
         """Report where a sink's rows that are never retracted will not be the new SQL's."""
         matching, tables = self._matching, {sink.sink.table.name}
@@ -312,6 +341,7 @@ class _Assessment:
             self._lose(tables, f"would lack the history of {_sources(self._new, sink)}", cause)
         elif missed:
             self._describe_waiting(tables, appended, missed)
+        self._describe_replaced(sink, appended)
 
     def _describe_waiting(self, tables: set[str], earlier: list[Node], roots: list[Node]) -> None:
         """Report the rows that lie between what two queries have emitted at the same watermark."""
@@ -325,11 +355,27 @@ class _Assessment:
             cause = "The earlier SQL makes them wait longer."
         elif after.holds_rows_beyond(before):
             effect, cause = "would get the latest rows again", "The new SQL makes them wait longer."
+        elif before.watermarks and after.watermarks and before.watermarks != after.watermarks:
+            effect = "could miss the latest rows, or get them again"
+            cause = "The new SQL waits for other watermarks, which may be ahead or behind."
         else:
             return
-        self._lose(
-            tables, effect, f"{cause} A new table with history = 'true' would get each once."
-        )
+        self._lose(tables, effect, f"{cause} {_WRITE_ELSEWHERE}")
+
+    def _describe_replaced(self, sink: Node, appended: list[Node]) -> None:
+        """Report a source that takes another's place, since it may well have the same rows."""
+        old, new, tables = self._old, self._new, {sink.sink.table.name}
+        read = {node.source.state_name for node in old.sources if not node.is_backfilled}
+        had = {name for each in appended for name in old.sources_of[each.id]}
+        if tables <= self._affected or had & self._matching.started <= new.sources_of[sink.id]:
+            return
+        for route in new.routes(sink, 0):
+            if not (route.retracts or new.sources_of[route.root.id] & read):
+                effect = f"would keep its rows, and get all those of {_sources(new, route.root)}"
+                cause = (
+                    "That is read from its start, so rows that the earlier source had come twice."
+                )
+                self._lose(tables, effect, f"{cause} {_WRITE_ELSEWHERE}")
 
     def _describe_sinks(self) -> None:
         edit, corrected = self._edit, self._sinks_with(lambda each: each.retracted or each.sent)
@@ -391,6 +437,13 @@ def _read_again_as(matching: Matching, earlier: Node) -> str | None:
         if (source.table.connector, source.table.options) == (table.connector, table.options):
             return source.table.name
     return None
+
+
+def _forgets(graph: PlanGraph, node: Node) -> bool:
+    """Whether a TTL makes the node forget rows that it has emitted, with no retraction."""
+    expiry = node.state.expiry
+    has_ttl = any(expiry.ttl_us) or expiry.group or graph.plan.state_ttl_us
+    return bool(has_ttl) and not expiry.retracts
 
 
 def _unused_parts(matching: Matching, origin: Origin) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
 from tailrace.controller.edits.plan_graph import PlanGraph
+from tailrace.dataflow.plan.queries import fields_of
 from tailrace.protos.plan_pb2 import Join, Node, Window
 
 _DAY_US = 86_400_000_000
@@ -21,6 +22,8 @@ class Waits:
     session_gap_us: int = 0
     row_wait_us: int | None = None
     """How long after the watermark has passed it a single row is emitted. None if at once."""
+    watermarks: set[tuple[str, str]] = field(default_factory=set)
+    """The state name and the event time of each source whose watermark they wait for."""
 
     @classmethod
     def before(cls, graph: PlanGraph, roots: Iterable[Node], ended: Set[str]) -> "Waits":
@@ -30,12 +33,15 @@ class Waits:
             n.id for n in graph.stateful if n.id in upstream and n.state.spec.awaits_watermark
         ]
         awaited = graph.upstream(waiting)
-        for node in graph.plan.nodes:
-            if node.id in awaited and graph.sources_of[node.id] - ended:
-                waits._add(node)
+        nodes = (n for n in graph.plan.nodes if n.id in awaited and graph.sources_of[n.id] - ended)
+        timing = graph.upstream([node.id for node in nodes if waits._add(node)])
+        for node in (each for each in graph.sources if each.id in timing):
+            if node.source.HasField("event_time") and node.source.state_name not in ended:
+                waits.watermarks.add((node.source.state_name, _event_time(node)))
         return waits
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: Node) -> bool:
+        """Returns whether the node makes rows wait."""
         if node.HasField("window_aggregate"):
             self.windows.append(node.window_aggregate.window)
         elif node.HasField("assign_windows"):
@@ -44,6 +50,9 @@ class Waits:
             self.session_gap_us = max(self.session_gap_us, node.session_aggregate.gap_us)
         elif node.state.spec.awaits_watermark and (wait_us := _row_wait_us(node)) is not None:
             self.row_wait_us = (self.row_wait_us or 0) + wait_us
+        else:
+            return False
+        return True
 
     def holds_groups_beyond(self, other: "Waits") -> bool:
         """Whether a window or session that is open here may have rows that the other has closed."""
@@ -55,6 +64,13 @@ class Waits:
         """Whether single rows wait longer here."""
         ours, theirs = self.row_wait_us, other.row_wait_us
         return ours is not None and (theirs is None or ours > theirs)
+
+
+def _event_time(source: Node) -> str:
+    """The SQL of the event time if it is computed, and otherwise its column."""
+    names = [each.name for each in fields_of(source)]
+    computed = dict(zip(reversed(names), reversed(source.source.computed), strict=False))
+    return computed.get(column := source.source.event_time.column, column)
 
 
 def _row_wait_us(node: Node) -> int | None:

@@ -17,6 +17,11 @@ def counted(kind, *seconds):
     return f"SELECT window_start, count(*) AS n FROM {window} GROUP BY window_start, window_end"
 
 
+def of_both(query):
+    both = "WITH b AS (SELECT * FROM t UNION ALL SELECT * FROM u) "
+    return both + query.replace("TABLE t", "TABLE b").replace("FROM t", "FROM b")
+
+
 def joined(kind, seconds):
     bounds = f"u.ts BETWEEN t.ts AND t.ts + INTERVAL '{seconds}' SECOND"
     return f"SELECT t.id, u.v FROM t {kind} JOIN u ON t.k = u.k AND {bounds}"
@@ -31,6 +36,10 @@ def joined(kind, seconds):
         (counted("SESSION", 60), counted("SESSION", 10), "would miss"),
         (joined("LEFT", 60), joined("LEFT", 10), "would miss"),
         (joined("LEFT", 10), joined("LEFT", 60), "would get the latest rows again"),
+        (counted("TUMBLE", 10), of_both(counted("TUMBLE", 10)), "could miss"),
+        (of_both(counted("TUMBLE", 10)), counted("TUMBLE", 10), "could miss"),
+        ("SELECT id FROM t", "SELECT id FROM u", "would keep its rows, and get all those of u"),
+        ("SELECT id FROM t", of_both("SELECT id FROM t"), None),
         (counted("TUMBLE", 10), counted("TUMBLE", 60), None),
         (counted("TUMBLE", 60), counted("HOP", 10, 90), None),
         (counted("TUMBLE", 60), counted("CUMULATE", 10, 120), None),
@@ -59,3 +68,16 @@ def test_only_the_state_whose_ttl_has_changed_is_computed_again():
     assert [n.source.table.name for n in edit.backfill.nodes if n.HasField("source")] == ["u"]
     edit.lose_history(["Some history of u is gone."])
     assert advice_on(edit, "accept it.").startswith("Leave out --backfill")
+
+
+@pytest.mark.parametrize(
+    ("query", "is_doubled"),
+    [
+        ("SELECT t.id, u.v FROM t LEFT JOIN u USING (k)", True),
+        ("SELECT k, count(*) AS n FROM t GROUP BY k", False),
+    ],
+)
+def test_expired_rows_that_a_rebuild_would_double_are_a_loss(query, is_doubled):
+    plan = plan_of(f"SET state_ttl = '1 day'; {into('out', query)}")
+    losses = assess(plan, plan, rebuild=Rebuild.EVERYTHING).losses
+    assert [each.startswith("out would have twice") for each in losses] == [True] * is_doubled
