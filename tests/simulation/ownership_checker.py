@@ -34,6 +34,8 @@ class OwnershipChecker:
         self._has_balanced[member.id] = True
 
     def looked(self, member):
+        if member.id not in self._joined_at:  # It is only placing a pipeline.
+            return
         last_join = max(
             time for id, time in self._joined_at.items() if self._is_live(id) or id == member.id
         )
