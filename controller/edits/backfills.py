@@ -198,9 +198,10 @@ class _Planner:
         matching, correction = self.matching, self.corrections[sink.id]
         if (earlier := matching.sinks.get(sink.id)) is None:
             gets_appended = sink.updating or sink.sink.table.wants_history
-        else:  # All that it has had is retracted.
-            gets_appended = self._was_updating(sink) and all(
-                each.retracts for each in matching.old.routes(earlier, 0)
+        else:  # All that it has had, if anything, is retracted.
+            gets_appended = earlier.updating and all(
+                each.retracts or not matching.has_rows(matching.old, each.root)
+                for each in matching.old.routes(earlier, 0)
             )
         held = held_routes(matching.old, earlier) if earlier else []
         can_retract = all(matching.can_replay(matching.from_last_copy(each)) for each in held)

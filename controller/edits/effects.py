@@ -394,7 +394,7 @@ class _Assessment:
                 new.append(f"table {name}, which gets {rows}")
             elif name not in self._affected:
                 replaced = "where any rows that differ from the new SQL's are replaced"
-                if not all(each.retracts for each in self._new.routes(node, 0)):
+                if not all(each.retracts for each in self._matching.unspooled_routes(node, 0)):
                     replaced += ", but for those from an append-only branch"
                 kept.append(f"table {name}, {replaced if name in corrected else 'whose rows stay'}")
         names = (node.sink.table.name for node in self._old.sinks)

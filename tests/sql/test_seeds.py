@@ -26,6 +26,11 @@ def test_queries_that_are_edited_with_a_backfill_give_the_batch_answer(first):
 
 
 @pytest.mark.slow
+def test_an_updating_sink_that_is_still_empty_gets_an_append_only_querys_history():
+    backfill_seeds.run_seed(2194)
+
+
+@pytest.mark.slow
 def test_the_backfill_seeds_catch_a_switch_that_ignores_spools(monkeypatch):
     monkeypatch.setattr(backfill_seeds, "migrate_state", without_spools(monkeypatch))
     with pytest.raises(Difference, match="rows too few"):
