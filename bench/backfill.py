@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from datetime import datetime
 
 import duckdb
 
@@ -20,7 +21,6 @@ INSERT INTO totals SELECT customer, count(*) AS n, {} AS cents FROM orders GROUP
 INSERT INTO watched SELECT counter FROM trickle;
 """
 AGGREGATES = ("sum(cents)::BIGINT", "max(cents)")
-BYTES_PER_KEY = 70
 FILES = 8
 
 
@@ -37,22 +37,30 @@ def fresh_run(cluster: Cluster, aggregate: str, row_count: int) -> float:
     client, started = cluster.client, time.monotonic()
     script = SCRIPT.format(aggregate)
     client.submit("job", script, parallelism=2, base_folder=str(cluster.folder))
-    orders = lambda: [t for t in client.status("job")["tables"] if t["name"] == "orders"]  # noqa: E731
-    until(lambda: sum(table["rows_read"] for table in orders()) == row_count)
+    read = {"name": "orders", "rows_read": row_count}.items()
+    until(lambda: any(read <= table.items() for table in client.status("job")["tables"]))
     client.savepoint("job")
     return time.monotonic() - started
+
+
+def seconds_to_correct(cluster: Cluster) -> float:
+    """From the old version's last checkpoint to the new one's first, which has the correction."""
+    last = cluster.client.versions("job")[0]["last_checkpoint"]
+    kept = [each for each in cluster.client.checkpoints("job") if each["number"] >= last]
+    halted, _switch, corrected = (datetime.fromisoformat(c["completed_at"]) for c in kept[:3])
+    return (corrected - halted).total_seconds()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000_000)
-    parser.add_argument("--state-mb", type=int, default=100)
+    parser.add_argument("--keys", type=int, default=570_000)
     parser.add_argument("--repeats", type=int, default=3)
     flags = parser.parse_args()
     print(hardware())
     with cluster_of("fleet") as cluster:
-        client, fresh, backfills, pauses = cluster.client, [], [], []
-        write_orders(cluster, flags.rows, flags.state_mb * 10**6 // BYTES_PER_KEY)
+        client, fresh, backfills, pauses, corrections = cluster.client, [], [], [], []
+        write_orders(cluster, flags.rows, flags.keys)
         for _ in range(2):
             cluster.add_worker(slots=2)
 
@@ -66,6 +74,7 @@ def main() -> None:
             client.delete("job")
             fresh_run(cluster, AGGREGATES[0], flags.rows)
             pauses.append(pause_of(cluster, backfill))
+            corrections.append(seconds_to_correct(cluster))
             state_bytes = client.savepoint("job")["state_bytes"]
             client.delete("job")
     fresh_seconds, seconds = statistics.median(fresh), statistics.median(backfills)
@@ -74,7 +83,8 @@ def main() -> None:
     )
     print(f"  A fresh run: {fresh_seconds:.1f} s")
     print(f"  A backfill: {seconds:.1f} s, {seconds / fresh_seconds:.2f} times as long")
-    print(f"  Output paused for {statistics.median(pauses):.2f} s, and at most {max(pauses):.2f} s")
+    for name, times in (("Output paused for", pauses), ("The correction took", corrections)):
+        print(f"  {name} {statistics.median(times):.2f} s, and at most {max(times):.2f} s")
 
 
 if __name__ == "__main__":
