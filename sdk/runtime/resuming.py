@@ -8,7 +8,8 @@ from pathlib import Path
 from tailrace.connectors.api.history import check_history
 from tailrace.controller.checkpoints.state_folder import StateFolder
 from tailrace.controller.driver.backfill_effects import BackfillExecutor
-from tailrace.controller.edits.effects import Edit, Rebuild, advice_on, assess, refuse_losses
+from tailrace.controller.edits.assessment import Edit
+from tailrace.controller.edits.effects import Rebuild, advice_on, assess, refuse_losses
 from tailrace.controller.protocol.backfill import forgotten_history
 from tailrace.controller.protocol.records import Backfill, Branch, Outcome, Record, Settings
 from tailrace.controller.protocol.stored_plans import has_same_script

@@ -157,13 +157,13 @@ def compile_files(tmp_path, monkeypatch):
 def test_included_files_nest_and_are_taken_once(compile_files):
     files = {
         "jobs/tables.sql": TABLES,
-        "shared/views.sql": """/* /* INCLUDE 'no'; */ ' */ include '../jobs/tables.sql';
+        "common/views.sql": """/* /* INCLUDE 'no'; */ ' */ include '../jobs/tables.sql';
             CREATE VIEW w AS SELECT v + ${n}, ';INCLUDE ''x'';' AS s FROM t;
             CREATE TABLE unused WITH (connector = 'kafka', topic = '${env:NOT_SET}');
             CREATE VIEW unbound AS SELECT some_udf(a) FROM unused""",
     }
     text = """-- tailrace: --set n=2
-        INCLUDE 'tables.sql'; INCLUDE '../shared/views.sql'; INCLUDE './tables.sql';
+        INCLUDE 'tables.sql'; INCLUDE '../common/views.sql'; INCLUDE './tables.sql';
         SELECT * FROM w"""
     spelled = f"{TABLES} SELECT * FROM (SELECT v + ${{n}}, ';INCLUDE ''x'';' AS s FROM t)"
     assert compile_files(text, files) == compiled(spelled, n="2")
@@ -172,10 +172,10 @@ def test_included_files_nest_and_are_taken_once(compile_files):
 @pytest.mark.parametrize(
     ("included", "report"),
     [
-        ("\n CREATE VIEW w AS SELECT nope", r"shared/a.sql:2:26: There is no column.*\n.*nope\n"),
-        ("\n\nSELECT 'open", "shared/a.sql:3:8: This string is unterminated"),
-        ("INCLUDE 'b.sql'", "shared/a.sql:1:9: The included file shared/b.sql is missing"),
-        ("INCLUDE '../jobs/job.sql'", "jobs/job.sql includes shared/a.sql includes jobs/job.sql"),
+        ("\n CREATE VIEW w AS SELECT nope", r"common/a.sql:2:26: There is no column.*\n.*nope\n"),
+        ("\n\nSELECT 'open", "common/a.sql:3:8: This string is unterminated"),
+        ("INCLUDE 'b.sql'", "common/a.sql:1:9: The included file common/b.sql is missing"),
+        ("INCLUDE '../jobs/job.sql'", "jobs/job.sql includes common/a.sql includes jobs/job.sql"),
         ("CREATE VIEW ww AS SELECT 1 AS n", "jobs/job.sql:2:15: (?s:.*)Did you mean 'ww'"),
         ("-- " + "x" * 500_000, "longer than 500,000"),
     ],
@@ -183,7 +183,7 @@ def test_included_files_nest_and_are_taken_once(compile_files):
 )
 def test_an_error_names_its_own_file(compile_files, included, report):
     with pytest.raises(CompileError, match=report):
-        compile_files("INCLUDE '../shared/a.sql';\nSELECT * FROM w", {"shared/a.sql": included})
+        compile_files("INCLUDE '../common/a.sql';\nSELECT * FROM w", {"common/a.sql": included})
 
 
 def test_secrets_are_sealed_across_files_and_through_like():

@@ -11,7 +11,8 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import Edit, Rebuild, advice_on, assess, refuse_losses
+from tailrace.controller.edits.assessment import Edit
+from tailrace.controller.edits.effects import Rebuild, advice_on, assess, refuse_losses
 from tailrace.controller.protocol.commands import during_backfill
 from tailrace.controller.protocol.events import BeginBackfill, CancelBackfill, Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline

@@ -13,7 +13,8 @@ from typing import Any, Self
 
 from tailrace.controller.checkpoints.state_folder import StateFolder, no_such_pipeline
 from tailrace.controller.driver.driver import Driver
-from tailrace.controller.edits.effects import Edit, assess
+from tailrace.controller.edits.assessment import Edit
+from tailrace.controller.edits.effects import assess
 from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import TERMINAL_STATUSES, Intent, Record, Settings, Status
