@@ -116,6 +116,17 @@ def test_a_rebuild_gets_a_pipeline_with_no_state_past_a_mended_file(workspace):
     assert sorted(row["k"] for row in workspace.output("copy")) == list("abc")
 
 
+def test_lines_that_were_appended_to_a_mended_file_reach_an_append_only_sink(workspace):
+    workspace.write_rows("in/1.json", events("a@1", "typo@2"))
+    copy = COPY.format("") + "INSERT INTO copy SELECT k FROM events"
+    workspace.write("job.sql", source() + into("totals", LATEST) + copy)
+    workspace.run()
+    workspace.write_rows("in/1.json", events("a@1", "b@2", "c@3"))
+    workspace.run("--rebuild")
+    assert totals(workspace) == rows("a:1:1", "b:1:2", "c:1:3")
+    assert sorted(row["k"] for row in workspace.output("copy")) == ["a", "c", "typo"]
+
+
 def test_rows_that_only_the_new_sql_refuses_join_the_rejects(workspace):
     workspace.write("in/1.json", '{"k": "a", "v": "x"}\n{"k": "b", "v": 1}\n{"k": \n')
     table = source("bad_data = 'reject'", delay=None)

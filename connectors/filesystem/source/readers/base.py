@@ -271,8 +271,6 @@ class FileReader(FetchingReader, Generic[WorkT]):
             self._limit = NO_LIMIT
         elif self._inputs.holds(self._name, status, stop, position):
             self._limit = self._limit_of(stop)
-        elif self._is_stop_final or stop.drained or stop.caught_up:
-            self._limit = NO_LIMIT
         else:
             self._limit = self._limit_after_edit(stop, status)
         return True
@@ -281,8 +279,11 @@ class FileReader(FetchingReader, Generic[WorkT]):
         return stop.offset, stop.count
 
     def _limit_after_edit(self, stop: Position, status: Status) -> tuple[int, int]:
-        """The limit in a file that was read in part, and has changed since."""
-        return self._limit_of(stop)
+        """The limit in a file that has changed since it was read."""
+        return NO_LIMIT if self._was_read_whole(stop) else self._limit_of(stop)
+
+    def _was_read_whole(self, stop: Position) -> bool:
+        return self._is_stop_final or stop.drained or stop.caught_up
 
     def _status_to_read(self) -> Status | NoRows:
         """The file's verified status, or why there is nothing to read now."""

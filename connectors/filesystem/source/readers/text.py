@@ -122,11 +122,20 @@ class TextReader(FileReader[Buffer]):
         return stop.offset, 0
 
     def _limit_after_edit(self, stop: Position, status: Status) -> tuple[int, int]:
-        """After as many lines as before, which is exact if values were mended in place."""
+        """After as many lines as before, which is exact if values were mended in place.
+
+        Lines that were appended meanwhile are left to the pipeline, for its append-only sinks.
+        """
         assert self._work is not None
         layout, offset, left = self._work.layout, self._position.start, stop.count
-        if not layout.by_lines:
-            return self._limit_of(stop)
+        # An edit moves lines between splits, and no change of an earlier file may come late.
+        can_count = (
+            (stop.begin, stop.end) == (0, None)
+            and not stop.open_line
+            and self._inputs.options.format != "debezium_json"
+        )
+        if not layout.by_lines or (self._was_read_whole(stop) and not can_count):
+            return super()._limit_after_edit(stop, status)
         content = self._inputs.content(self._name, status)
         while left and (data := content.read(offset, _MAX_READ_BYTES)):
             ends = line_ends(data, layout.newline, False)

@@ -133,8 +133,10 @@ def test_each_row_once_through_growth_mending_and_rebuilds(tmp_path, name, watch
 
 
 @pytest.mark.parametrize("watch", ["true", "false"])
-@pytest.mark.parametrize("size", ["1MB", "20"])
-def test_a_mended_file_that_was_read_to_its_end_is_read_to_its_present_end(tmp_path, size, watch):
+@pytest.mark.parametrize(("size", "replayed"), [("1MB", 6), ("20", 7)])
+def test_a_mended_file_that_was_read_to_its_end_gives_each_row_once(
+    tmp_path, size, replayed, watch
+):
     path = tmp_path / "a.json"
     path.write_bytes(lines(range(6)))
     pipeline = Pipeline(path, watch=watch, split_size=size)
@@ -142,7 +144,8 @@ def test_a_mended_file_that_was_read_to_its_end_is_read_to_its_present_end(tmp_p
     path.write_bytes(lines(mended := [-(10**15), -1, *range(1, 6)]))
     with pytest.raises(TailraceError, match=REBUILD):
         pipeline.read()
-    assert (pipeline.rebuild(), pipeline.values, pipeline.read()) == ([], mended, mended)
+    assert (pipeline.rebuild(), pipeline.values) == ([], mended[:replayed])
+    assert pipeline.read() == mended
 
 
 def test_a_mended_file_that_was_read_in_part_stops_after_the_same_lines(tmp_path):
