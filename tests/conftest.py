@@ -1,5 +1,6 @@
 import gc
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -49,3 +50,12 @@ def pytest_collection():
 def _own_config_folder(tmp_path_factory):
     """Keys that tests seal with do not belong among the developer's."""
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+
+
+@pytest.fixture(autouse=True)
+def _own_secrets():
+    """One test's password, such as 'postgres', must not be redacted from another's messages."""
+    from tailrace.dataflow.secrets import references
+
+    with mock.patch.dict(references._reference_by_value):
+        yield

@@ -220,7 +220,7 @@ def test_an_update_checks_its_sinks_while_the_earlier_version_runs(served, works
     for flags in (["--dry-run"], []):
         assert "out: There is no shelf b." in update("shelf = 'b'", *flags, expect=1).stderr
     losing = update("shelf = 'a'", "--dry-run", total="sum(k)", expect=1)
-    assert "It needs --allow-state-loss" in losing.stdout
+    assert "accept this with --allow-state-loss" in losing.stdout
     update("shelf = 'a'", "--dry-run", "--allow-state-loss", total="sum(k)")
     status = served.client.status("job")
     assert (status["status"], status["version"]) == ("Running", 1)

@@ -99,7 +99,7 @@ def test_what_the_released_server_stored_in_clear_is_sealed(cluster, workspace, 
     )
     cluster.await_serving()
     cluster.submit(HOOK.format(url=hook.url), variables={"pin": "hunter2"})
-    cluster.client.update("job", variables={"pin": "hunter3"})
+    cluster.http.patch("/pipelines/job", json={"variables": {"pin": "hunter3"}}).raise_for_status()
     await_pin(hook, "hunter3")
     cluster.client.savepoint("job")
     cluster.server.stop()

@@ -25,6 +25,7 @@ METHODS = {
 }
 FLAGS_AS_METHODS = {
     ("logs", "follow"): "follow_logs",
+    ("rebuild", "cancel"): "cancel_backfill",
     ("savepoint", "release"): "release_savepoint",
 }
 SPELLINGS = {"file": "query", "inline": "query", "sets": "variables", "no_wait": "wait"}
