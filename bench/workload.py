@@ -16,6 +16,21 @@ PARALLELISM = 2
 WATERMARK = "WATERMARK FOR date_time AS date_time - INTERVAL '4' SECOND"
 
 
+def generated(name: str, count: int) -> Path:
+    """A folder of `count` events from NAME_data.py. It is named once complete, and then reused."""
+    generator = HERE / f"{name}_data.py"
+    version = hashlib.sha256(generator.read_bytes()).hexdigest()[:8]
+    folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"{name}-{count}-{version}"
+    if not folder.exists():
+        print(f"Writing {count:,} events to {folder}", file=sys.stderr)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            unfinished = Path(scratch, "events")
+            subprocess.run([sys.executable, generator, str(count), unfinished], check=True)
+            unfinished.rename(folder)
+    return folder
+
+
 @dataclass(frozen=True)
 class Workload:
     """NAME_data.py writes its events, NAME.sql has its queries, and NAME_batch.sql their twins."""
@@ -31,18 +46,7 @@ class Workload:
     """When timed. Otherwise results go to a blackhole."""
 
     def events(self, count: int) -> Path:
-        """A folder of `count` events. It gets its name once complete, and is then reused."""
-        generator = HERE / f"{self.name}_data.py"
-        version = hashlib.sha256(generator.read_bytes()).hexdigest()[:8]
-        folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"{self.name}-{count}-{version}"
-        if not folder.exists():
-            print(f"Writing {count:,} events to {folder}", file=sys.stderr)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                unfinished = Path(scratch, "events")
-                subprocess.run([sys.executable, generator, str(count), unfinished], check=True)
-                unfinished.rename(folder)
-        return folder
+        return generated(self.name, count)
 
     def definitions(self, events: Path, names: list[str]) -> str:
         """CREATE TABLE for each, with all its columns."""
@@ -102,13 +106,13 @@ class Query:
 def load_queries() -> dict[str, Query]:
     queries = {}
     for workload in WORKLOADS:
-        batch = _statements(f"{workload.name}_batch.sql")
-        for name, sql in _statements(f"{workload.name}.sql").items():
+        batch = statements(f"{workload.name}_batch.sql")
+        for name, sql in statements(f"{workload.name}.sql").items():
             queries[name] = Query(workload, name, sql, batch.get(name, sql))
     return queries
 
 
-def _statements(file_name: str) -> dict[str, str]:
+def statements(file_name: str) -> dict[str, str]:
     """Each statement follows a comment line that starts with its name and a colon."""
     return dict(re.findall(r"(?ms)^-- (\w+):[^\n]*\n(.*?);$", (HERE / file_name).read_text()))
 
