@@ -84,6 +84,17 @@ def readers_of(
     }
 
 
+def feeds_waiting_step(plan: Plan, node: Node, traits: ConnectorTraits) -> bool:
+    """Whether a node's rows reach a step that waits on something outside, such as a UDF."""
+    reached = {node.id}
+    for each in plan.nodes:
+        if any(edge.node in reached for edge in each.inputs):
+            if _waits(each, traits):
+                return True
+            reached.add(each.id)
+    return False
+
+
 def _waits(node: Node, traits: ConnectorTraits) -> bool:
     match node.WhichOneof("operator"):
         case "source":

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _SHARE_FOR_STATE = 0.4
 # Working on them takes about ten times their size.
 _SHARE_FOR_HELD_ROWS, _FEWEST_HELD_BYTES = 0.03, 1 << 20
+_HOLDS_STAGED = 3
 _AWAITED_STEP_BYTES = 3 << 20
 
 
@@ -68,6 +69,7 @@ class Deployment:
         self._limits = Limits(
             budget=Budget(memory_bytes * _SHARE_FOR_STATE),
             held_bytes=min(max(held_bytes, _FEWEST_HELD_BYTES), Limits.held_bytes),
+            staged_bytes=min(_HOLDS_STAGED * held_bytes, Limits.staged_bytes),
         )
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []

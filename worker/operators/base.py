@@ -147,6 +147,8 @@ class Context:
     report_limit: Callable[[], None] = lambda: None
     """Tells the controller that this node has all the rows that it will pass on."""
     is_scheduled: bool = False
+    staged_bytes: int = 0
+    """How much of a backlog it may gather. 0 if a later step is too slow for such a burst."""
 
     def input_schema(self, port: int = 0) -> pa.Schema:
         """The schema of a port's batches, with the weight if they are updating."""

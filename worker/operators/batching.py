@@ -29,7 +29,7 @@ from tailrace.worker.state.expiry import (
 from tailrace.worker.state.table import StateTable, is_among
 
 HELD_ROWS = 4 * MAX_BATCH_ROWS
-_HELD_BATCHES = 4096
+HELD_BATCHES = 4096
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class BatchingOperator(Operator):
         self._held_rows += rows.batch.num_rows
         self._held_bytes += rows.batch.nbytes
         is_much = self._held_rows >= HELD_ROWS or self._held_bytes >= self._most_held_bytes
-        if is_much or len(held) >= _HELD_BATCHES:
+        if is_much or len(held) >= HELD_BATCHES:
             yield from self.flush(is_consistent=False)
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:

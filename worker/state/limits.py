@@ -71,6 +71,8 @@ class Limits:
     """Runs share a checkpoint file up to this size."""
     held_bytes: int = 32 << 20
     """An operator gathers up to this much input before it turns to its tables."""
+    staged_bytes: int = 512 << 20
+    """A ranking regroups up to this much of a backlog by key."""
     budget: Budget = field(default_factory=Budget)
 
 

@@ -12,6 +12,7 @@ from tailrace.connectors import Writer
 from tailrace.connectors.api.registry import source_of
 from tailrace.dataflow.kernels.hashing import hash_range
 from tailrace.dataflow.network.rpc import Link
+from tailrace.dataflow.plan.placement import feeds_waiting_step
 from tailrace.dataflow.plan.queries import sink_id, sources_behind
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import paths
@@ -74,6 +75,7 @@ class Chain:
         )
 
         def context_of(node: Node) -> Context:
+            is_slowed = feeds_waiting_step(deploy.job.plan, node, deploy.traits)
             return Context(
                 deploy.job.plan,
                 topology.inputs_of(node),
@@ -84,6 +86,7 @@ class Chain:
                 limits.held_bytes,
                 report_limit=lambda: checkpointer.report_limit(node.id),
                 is_scheduled=deploy.job.is_scheduled,
+                staged_bytes=0 if is_slowed else limits.staged_bytes,
             )
 
         self._operators = {

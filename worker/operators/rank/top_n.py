@@ -14,8 +14,9 @@ from tailrace.dataflow.plan.queries import arrival_place
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
-from tailrace.worker.operators.batching import BatchingOperator, Keyed
+from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
+from tailrace.worker.operators.rank.staging import StagingOperator
 from tailrace.worker.state.layout import Layout, by_place
 
 # A local pass that keeps more than this share is not worth its sort, and is skipped for a while.
@@ -92,7 +93,7 @@ class LocalTopN(Operator):
         yield rows.take(np.sort(order[kept > 0]))
 
 
-class TopN(BatchingOperator):
+class TopN(StagingOperator):
     """Emits changes to the first rows of each key.
 
     On append-only input it stores only those rows. On updating input it stores all, since a
