@@ -30,6 +30,7 @@ from tailrace.dataflow.advice import for_run
 from tailrace.dataflow.errors import TailraceError, UsageError
 from tailrace.dataflow.process.allocator import keep_freed_memory
 from tailrace.dataflow.process.logs import log_to_stderr
+from tailrace.dataflow.process.start_up import begin_start_up
 
 app = typer.Typer(
     help="Streaming SQL with exactly-once results.",
@@ -80,6 +81,7 @@ def _options(
 
 def main() -> None:
     """Run the command, and exit with 2 for a usage error or 1 for any other."""
+    begin_start_up()
     keep_freed_memory()
     completion_init()
     log_to_stderr()

@@ -399,14 +399,16 @@ class TableProgress(_message.Message):
     def __init__(self, state_name: _Optional[str] = ..., watermark_us: _Optional[int] = ..., idle_floor_us: _Optional[int] = ..., slowest_busy_us: _Optional[int] = ..., busy_subtasks: _Optional[int] = ..., is_empty: bool = ..., has_caught_up: bool = ...) -> None: ...
 
 class Barrier(_message.Message):
-    __slots__ = ("checkpoint", "halt", "close_windows")
+    __slots__ = ("checkpoint", "halt", "close_windows", "skips_state")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     HALT_FIELD_NUMBER: _ClassVar[int]
     CLOSE_WINDOWS_FIELD_NUMBER: _ClassVar[int]
+    SKIPS_STATE_FIELD_NUMBER: _ClassVar[int]
     checkpoint: int
     halt: bool
     close_windows: bool
-    def __init__(self, checkpoint: _Optional[int] = ..., halt: bool = ..., close_windows: bool = ...) -> None: ...
+    skips_state: bool
+    def __init__(self, checkpoint: _Optional[int] = ..., halt: bool = ..., close_windows: bool = ..., skips_state: bool = ...) -> None: ...
 
 class Saved(_message.Message):
     __slots__ = ("checkpoint", "snapshot")

@@ -13,6 +13,7 @@ from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.process.allocator import keep_freed_memory
 from tailrace.dataflow.process.children import connect_to_parent
 from tailrace.dataflow.process.logs import log_to_stderr
+from tailrace.dataflow.process.start_up import begin_start_up
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 from tailrace.worker.startup import launched_worker
 
@@ -50,6 +51,7 @@ def _run_pod(address: str, name: str, transport: str) -> int:
 
 
 if __name__ == "__main__":
+    begin_start_up()
     keep_freed_memory()
     # An orderly exit would wait for Flight streams to peers that may be frozen.
     os._exit(_run_child(sys.argv[1]) if len(sys.argv) == 2 else _run_pod(*sys.argv[1:]))

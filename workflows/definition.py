@@ -18,7 +18,7 @@ _TASKS_AT_A_TIME = 20_000
 class Stage(BaseModel):
     """One stage of a workflow, and the stages that it waits for."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
     after: tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class Definition(BaseModel):
     Plans and the database store it as JSON, so it only ever gains fields, with defaults.
     """
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     name: str
     triggers: tuple[str, ...]

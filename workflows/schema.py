@@ -47,10 +47,12 @@ tasks = sa.Table(
     sa.Column("consumer", sa.Text),
     sa.Column("error", sa.Text),
     sa.Column("output", sa.Text),
-    sa.Index(
-        "workflow_tasks_in_turn",
-        *("workflow", "stage", "due_at", "instance"),
-        postgresql_where=sa.text("due_at IS NOT NULL"),
-        sqlite_where=sa.text("due_at IS NOT NULL"),
-    ),
 )
+
+_in_turn = sa.Index("workflow_tasks_in_turn", *tasks.c["workflow", "stage", "due_at", "instance"])
+
+
+@sa.event.listens_for(_in_turn, "before_create")
+def _make_partial(index: sa.Index, connection: sa.Connection, **_: object) -> None:
+    """As an argument of the index, the condition would import each dialect, which is slow."""
+    index.dialect_options[connection.dialect.name]["where"] = sa.text("due_at IS NOT NULL")

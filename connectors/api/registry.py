@@ -1,7 +1,7 @@
 """Finds connectors through their entry points, and builds them from a table's options."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -105,7 +105,8 @@ def prints_rows(plan: Plan) -> bool:
     return any(sink and sink.prints_rows for sink in sinks)
 
 
-def option_names(model: type[Options]) -> list[str]:
+@cache
+def option_names(model: type[Options]) -> Sequence[str]:
     """Return every spelling of every option of a model."""
     return [each for name, field in model.model_fields.items() for each in spellings(name, field)]
 
@@ -135,9 +136,16 @@ def secret_options(connector: str, written: Iterable[str]) -> list[str]:
 
 
 def _declared_secret(model: type[Options], written: Iterable[str]) -> list[str]:
-    names, fields = option_names(model), model.model_fields.items()
-    secret = {n for name, f in fields if _is_secret(f.annotation) for n in spellings(name, f)}
+    names, secret = option_names(model), _secret_names(model)
     return [key for key in written if (key if key in names else _family_of(key, names)) in secret]
+
+
+@cache
+def _secret_names(model: type[Options]) -> frozenset[str]:
+    fields = model.model_fields.items()
+    return frozenset(
+        n for name, f in fields if _is_secret(f.annotation) for n in spellings(name, f)
+    )
 
 
 def _is_secret(annotation: object) -> bool:

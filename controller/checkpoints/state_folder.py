@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tailrace.controller.checkpoints.storage import CheckpointStorage
 from tailrace.controller.store.database import Database
+from tailrace.controller.store.memory import MemoryStore, Rows
 from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import ConflictError, NotFoundError, UsageError
@@ -115,6 +116,20 @@ class StateFolder:
             "several need PostgreSQL, as in --database postgresql://USER@HOST/NAME."
         )
         return _file_lock(Path(f"{file}.lock"), refusal)
+
+
+class ScratchStateFolder(StateFolder):
+    """The state folder of one pipeline that is never resumed. Its metadata is only in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._rows = Rows()
+
+    def store(self, pipeline_id: str, owner: str | None = None) -> PipelineStore:
+        return MemoryStore(self._rows, pipeline_id, self._rows.perform)
+
+    def find(self, name: str) -> StoredPipeline | None:
+        return self._rows.pipeline
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ class EffectExecutor:
             failure = failure_of(error)
             # Checkpoints often share the database's disk, and a server waits for that to clear.
             is_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            if is_full and self.store.database.waits_for_resources:
+            if is_full and self.store.waits_for_resources:
                 failure.kind = Failure.RETRYABLE
         match instruction:
             case instructions.Save(record):

@@ -42,11 +42,12 @@ class Placement:
 
 def slots_per_process(plan: Plan, state: Placement) -> int:
     """How many slots to put in one process. A batch job or a UDF can keep an interpreter busy."""
+    if not (endless := _endless_sources(plan)):
+        return 1
     if _is_movable(plan):
         return 1 if state.is_spread else MAX_PARALLELISM
-    endless = _endless_sources(plan)
     needs_interpreters = any(source.runs_python for source in endless) and not _prints(plan)
-    return 2 if endless and not (plan.udf_files or needs_interpreters) else 1
+    return 1 if plan.udf_files or needs_interpreters else 2
 
 
 def follow(state: Placement, running: Execution | None, now: float) -> Placement:

@@ -11,8 +11,11 @@ class BackfillStore(PipelineStore):
     """Shows a backfill as a pipeline of its own, which keeps only its latest checkpoint."""
 
     def __init__(self, pipeline: PipelineStore, backfill_id: str) -> None:
-        self.database, self._owner = pipeline.database, pipeline.owner
-        self._pipeline, self._backfill_id = pipeline, backfill_id
+        self._pipeline, self._owner, self._backfill_id = pipeline, pipeline.owner, backfill_id
+
+    @property
+    def waits_for_resources(self) -> bool:
+        return self._pipeline.waits_for_resources
 
     def read(self) -> StoredPipeline:
         stored = self._pipeline.read()

@@ -64,6 +64,11 @@ class PipelineStore:
     def owner(self) -> str:
         return self._owner
 
+    @property
+    def waits_for_resources(self) -> bool:
+        """Whether a full disk is a transient error, as on a server."""
+        return self.database.waits_for_resources
+
     def create(
         self,
         name: str,

@@ -1,6 +1,8 @@
 """DuckDB as a kernel over Arrow batches, set up the same way wherever SQL is bound or run."""
 
+import contextlib
 import functools
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -27,6 +29,8 @@ TRICKLE_BATCHES = 8
 _SMALL_ROWS, _SMALL_BYTES = 4096, 4 << 20
 _PREPARED_PER_THREAD = 256
 _per_thread = threading.local()
+_database: duckdb.DuckDBPyConnection | None = None
+_database_lock = threading.Lock()
 
 # DuckDB hands results over in whole units, and reads a unit or two ahead.
 _UNIT_ROWS, _MOST_FILLERS = 256, 64
@@ -35,9 +39,36 @@ _UNIT_ROWS, _MOST_FILLERS = 256, 64
 def connection() -> duckdb.DuckDBPyConnection:
     """This thread's connection. It computes on this thread alone and can reach no file."""
     if not hasattr(_per_thread, "connection"):
-        _per_thread.connection = duckdb.connect(config=dict(_SANDBOX)).execute(SEMANTICS)
+        _per_thread.connection = _connect()
     opened: duckdb.DuckDBPyConnection = _per_thread.connection
     return opened
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    """Connect to the one database of this process, since opening another takes 15 ms."""
+    global _database
+    with _database_lock:
+        if _database is not None:
+            with contextlib.suppress(duckdb.FatalException):  # An internal error has closed it.
+                return _database.cursor().execute("BEGIN; ROLLBACK")
+        _database = duckdb.connect(config=dict(_SANDBOX)).execute(SEMANTICS)
+        return _database.cursor()
+
+
+def _forget_database() -> None:
+    """Have a forked child open its own, since another thread may have held this one's locks."""
+    global _database, _database_lock
+    _database, _database_lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_database)
+
+
+def define(statement: str) -> None:
+    """Run a CREATE ... IF NOT EXISTS. Two at once would conflict, as threads share the catalog."""
+    own = connection()
+    with _database_lock:
+        own.execute(statement)
 
 
 class _Stream:

@@ -6,7 +6,9 @@ fsspec's local writes are neither atomic nor synced, so local folders are handle
 import contextlib
 import os
 import secrets
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,11 +17,31 @@ from fsspec.implementations.local import LocalFileSystem
 
 from tailrace.dataflow.errors import RetryableError, TailraceError, storage_error
 
+_LOCAL = LocalFileSystem()
+_scratch_folders: set[str] = set()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Give a private temporary folder. This process does not wait for its files to be durable."""
+    # A TemporaryDirectory would be removed at exit, while a thread may still be using it.
+    path = os.path.abspath(tempfile.mkdtemp(prefix="tailrace-"))
+    _scratch_folders.add(f"{path}/")
+    try:
+        yield Path(path)
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+        _scratch_folders.remove(f"{path}/")
+
+
+def _is_scratch(path: Path) -> bool:
+    return f"{path}/".startswith(tuple(_scratch_folders))
+
 
 def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The filesystem of a URL or absolute path, and the path inside it."""
     if "://" not in url:  # fsspec would read '::' in a plain path as a chain of URLs.
-        return LocalFileSystem(), os.path.normpath(url)
+        return _LOCAL, os.path.normpath(url)
     try:
         filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
@@ -30,6 +52,8 @@ def open_filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 def sync_folder(folder: Path) -> None:
     """Make the names in a local folder durable."""
+    if _is_scratch(folder):
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -133,14 +157,19 @@ def _write_local(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     try:
         with temporary.open("wb") as file:
             file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-            if hasattr(os, "posix_fadvise"):  # It is seldom read, so the next file gets its pages.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            if not _is_scratch(path):
+                file.flush()
+                _sync_file(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _sync_file(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if hasattr(os, "posix_fadvise"):  # It is seldom read, so the next file gets its pages.
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def make_private(path: Path) -> None:

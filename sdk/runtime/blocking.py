@@ -37,17 +37,19 @@ class BlockingRuntime:
         on_end: Callable[[], None] | None = None,
         *,
         commits: bool = True,
+        restarts: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """It runs until `stop`. Given `on_end`, it also ends with its pipeline, and calls that.
 
         The controller's time limits go by `clock`. For `commits`, see EmbeddedLauncher.
+        Its checkpoints hold state only if the caller says that it `restarts` the pipeline.
         """
         self.error: str | None = None
         """Why it failed, once it has ended."""
         self._request = RunRequest(name, settings, state_dir=None)
         self._on_end = on_end
-        self._launcher = EmbeddedLauncher(owns_process=False, commits=commits)
+        self._launcher = EmbeddedLauncher(owns_process=False, commits=commits, saves_state=restarts)
         self._new_loop = partial(_Loop, clock)
         self._opened: Future[tuple[Driver, asyncio.AbstractEventLoop]] = Future()
         self._stopped: Future[None] = Future()

@@ -19,11 +19,16 @@ from tailrace.protos.control_pb2 import Committed, Order, Report, Statistics, Wo
 class EmbeddedLauncher(Launcher):
     """Starts one worker for each pipeline, in this process. It has no peers, so opens no port."""
 
-    def __init__(self, *, owns_process: bool = True, commits: bool = True) -> None:
-        """Unless it `commits`, no source acknowledges anything, and rejects are only counted."""
+    def __init__(
+        self, *, owns_process: bool = True, commits: bool = True, saves_state: bool = True
+    ) -> None:
+        """Unless it `commits`, no source acknowledges anything, and rejects are only counted.
+
+        A pipeline that never has a second attempt needs no worker that `saves_state`.
+        """
         self.statistics = Statistics()
         """The last that a worker sent, even if that was after the end of its attempt."""
-        self.commits = commits
+        self.commits, self.saves_state = commits, saves_state
         self._owns_process = owns_process
 
     def divide(self, claim: Claim) -> tuple[int, Size]:
@@ -81,6 +86,8 @@ class _InProcessStream(WorkerStream):
             yield message
 
     async def send(self, order: Order) -> None:
+        if order.HasField("barrier"):
+            order.barrier.skips_state = not self._launcher.saves_state
         if order.HasField("commit") and not self._launcher.commits:
             done = Committed(checkpoint=order.commit.checkpoint)
             report = Report(pipeline=order.pipeline, attempt=order.attempt, committed=done)

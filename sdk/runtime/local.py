@@ -9,8 +9,6 @@ import itertools
 import json
 import logging
 import secrets
-import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +17,12 @@ from typing import Self
 
 from tailrace.connectors.api.registry import forget_sources
 from tailrace.controller.checkpoints.resealing import reseal_pipelines
-from tailrace.controller.checkpoints.state_folder import DATABASE_FILE, StateFolder
+from tailrace.controller.checkpoints.state_folder import (
+    DATABASE_FILE,
+    ScratchStateFolder,
+    StateFolder,
+    check_name,
+)
 from tailrace.controller.controller import Controller
 from tailrace.controller.driver.driver import Driver
 from tailrace.controller.protocol.instructions import Log
@@ -30,6 +33,7 @@ from tailrace.controller.scheduling.processes import ProcessLauncher
 from tailrace.controller.store.rows import Checkpoint, StoredPipeline
 from tailrace.dataflow.advice import for_run
 from tailrace.dataflow.plan.counts import total_counts
+from tailrace.dataflow.storage.folder import scratch_folder
 from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import Job
@@ -100,7 +104,9 @@ def _launcher(request: RunRequest) -> Launcher:
         workers = request.settings.parallelism
     if workers is None and any(node.source.runs_python for node in plan.nodes):
         return LocalLauncher(_MOST_READING_PROCESSES)
-    return ProcessLauncher(workers) if workers else EmbeddedLauncher()
+    if workers:
+        return ProcessLauncher(workers)
+    return EmbeddedLauncher(saves_state=not plan.bare_select)
 
 
 @contextlib.asynccontextmanager
@@ -136,10 +142,11 @@ def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
 def _state_folder(request: RunRequest) -> Iterator[StateFolder]:
     with contextlib.ExitStack() as stack:
         kept = None if request.settings.plan.bare_select else request.state_dir
-        # A TemporaryDirectory would be removed at exit, before a stream that is still open stops.
-        path = kept or Path(tempfile.mkdtemp(prefix="tailrace-"))
-        if not kept:
-            stack.callback(shutil.rmtree, path, ignore_errors=True)
+        path = kept or stack.enter_context(scratch_folder())
+        if not (kept or request.ports):  # Workflows are kept in the database.
+            check_name(request.name)
+            yield ScratchStateFolder(path)
+            return
         folder = stack.enter_context(contextlib.closing(StateFolder(path, create=True)))
         stack.enter_context(folder.running(request.name))
         if kept:

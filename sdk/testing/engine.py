@@ -27,7 +27,7 @@ class Engine:
         settings = Settings(
             plan, parallelism=parallelism, checkpoint_interval=_NEVER_SECONDS, max_restarts=0
         )
-        self._runtime = BlockingRuntime("test", settings)
+        self._runtime = BlockingRuntime("test", settings, restarts=True)
         fixtures.on_taken = self._runtime.recheck
         self._runtime.start()
         try:

@@ -3,13 +3,14 @@
 from simulation.backfill_checker import BackfillChecker
 from simulation.data_checker import DataChecker
 from simulation.lifecycle_checker import LifecycleChecker
-from simulation.metadata import FaultyDatabase, MemoryStore, Rows, directly
+from simulation.metadata import FaultyDatabase, directly
 from simulation.schedule_checker import ScheduleChecker
 from simulation.sink import Sink
 from simulation.source import Source
 from simulation.storage import MemoryFolder
 from simulation.trace import require
 from tailrace.controller.protocol.records import Record, Settings
+from tailrace.controller.store.memory import MemoryStore, Rows
 from tailrace.controller.store.pipelines import PipelineStore, find_pipelines
 
 

@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 
-from simulation.metadata import MemoryStore, Rows, directly
+from simulation.metadata import directly
 from tailrace.controller.protocol.records import Record, Settings
+from tailrace.controller.store.memory import MemoryStore, Rows
 from tailrace.controller.store.pipelines import FencedError, PipelineStore
 from tailrace.controller.store.rows import Checkpoint
 from tailrace.protos.plan_pb2 import Plan

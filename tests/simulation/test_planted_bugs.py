@@ -10,7 +10,6 @@ import pytest
 from simulation.attempt import Attempt
 from simulation.cluster import Cluster
 from simulation.cluster_store import MemoryClusterStore
-from simulation.metadata import MemoryStore
 from simulation.sink import Sink
 from simulation.world import BackfillWorld, ScheduledWorld, SimulationFailure, World, simulate
 from tailrace.controller.checkpoints import storage
@@ -38,6 +37,7 @@ from tailrace.controller.protocol.records import Intent, Result, RowTotals, Stat
 from tailrace.controller.scheduling import allocation
 from tailrace.controller.scheduling.scheduler import Scheduler
 from tailrace.controller.server.cluster.membership import Membership
+from tailrace.controller.store.memory import MemoryStore
 from tailrace.controller.store.pipelines import FencedError, PipelineStore
 from tailrace.controller.store.schema import pipelines
 from tailrace.protos.control_pb2 import Commit, Order
@@ -411,7 +411,7 @@ def test_a_checkpoint_that_completes_after_its_run_is_counted_for_none(plant):
 
 
 def test_a_run_cut_short_is_not_listed(plant):
-    @plant(MemoryStore, "list_run")
+    @plant(MemoryStore, "_list_run")
     def _(original, store, run):
         if run.result is not Result.INTERRUPTED:
             original(store, run)

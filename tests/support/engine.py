@@ -104,7 +104,7 @@ class Engine:
             return pa.array([f"{table} row" for _ in records]), reject_json(rows.take(records))
 
         counts = chain.counts_of(table)
-        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects(), counts), counts)
+        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects, counts), counts)
         before_us = self._watermarks.get(table, BEGINNING)
         admitted, self._watermarks[table] = processor.process(Chunk(read, describe), before_us)
         chain.push(admitted)

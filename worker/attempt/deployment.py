@@ -103,6 +103,7 @@ class Deployment:
                 versioned = [task for task, time in times if name in time.joined_to]
                 self._tell([*self._readers_of(name), *versioned], order.table_progress)
             case "barrier":
+                self._checkpointer.skips_state = order.barrier.skips_state
                 self._checkpointer.expect(order.barrier.checkpoint, is_last=order.barrier.halt)
                 self._tell(self._source_orders, order.barrier)
             case "check_edit":

@@ -1,7 +1,6 @@
 """A worker, which opens a session with each of its controllers and keeps it open."""
 
 import functools
-import gc
 import logging
 import os
 import socket
@@ -16,6 +15,7 @@ from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.plan.placement import Resources
 from tailrace.dataflow.process import machine
 from tailrace.dataflow.process.allocator import release_freed_memory
+from tailrace.dataflow.process.start_up import end_start_up
 from tailrace.protos.control_pb2 import Hello
 from tailrace.worker.process.attempts import AttemptRegistry
 from tailrace.worker.process.session import ControllerSession
@@ -46,7 +46,7 @@ _RELEASE_SECONDS = 30.0
 def _take_over_process() -> None:
     """Make the process-wide settings that suit a worker."""
     sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
-    gc.freeze()  # Or each full collection stops every task for 70 ms, to walk the imported modules.
+    end_start_up()
     logging.getLogger().addHandler(PipelineLogHandler(logging.WARNING))
     threading.Thread(target=_release_memory, name="allocator", daemon=True).start()
 

@@ -27,7 +27,8 @@ REJECTS_SCHEMA = pa.schema(
 class Rejects:
     """Applies a source table's `bad_data` policy. Late rows are always kept as rejects."""
 
-    def __init__(self, source: Source, writer: Writer, counts: TableCounts) -> None:
+    def __init__(self, source: Source, writer: Callable[[], Writer], counts: TableCounts) -> None:
+        """`writer` gives the writer of rejects, which most runs never open."""
         self.table = source.table.name
         self._policy = source.bad_data
         self._writer = writer
@@ -60,7 +61,7 @@ class Rejects:
         positions, rows = chunk.describe(records)
         positions, details = _redacted(positions), _redacted(details)
         labels = [pa.repeat(label, len(records)) for label in (reason, self.table)]
-        self._writer.write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))
+        self._writer().write(pa.record_batch([*labels, positions, rows, details], REJECTS_SCHEMA))
 
 
 def derived_rejects(

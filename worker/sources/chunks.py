@@ -17,7 +17,7 @@ from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import duck
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, as_microseconds, column_of
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
-from tailrace.dataflow.times import BEGINNING, PROCESSING_TIME_SQL
+from tailrace.dataflow.times import BEGINNING, EARLIEST, LATEST, PROCESSING_TIME_SQL
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.operators.base import Rows
@@ -206,12 +206,15 @@ class ChunkProcessor:
 
     def _without_bad_times(self, rows: Rows) -> Rows:
         column = self._spec.event_time.column
+        latest_us = time.time_ns() // 1000 + self._spec.event_time.max_future_us
+        times_us = as_microseconds(rows.batch.column(column))
+        last_usable_us = min(latest_us, LATEST)
+        if not len(times_us) or EARLIEST <= times_us.min() <= times_us.max() <= last_usable_us:
+            return rows
         label = f'column "{column}", the event time,'
         rows = without_unusable_times(rows, column, label, self._inserts(rows))
         times_us = as_microseconds(rows.batch.column(column))
-        now_us = time.time_ns() // 1000
-        is_ahead = times_us > now_us + self._spec.event_time.max_future_us
-        bad = np.flatnonzero(is_ahead & self._inserts(rows))
+        bad = np.flatnonzero((times_us > latest_us) & self._inserts(rows))
         if not len(bad):
             return rows
         details = join_text(
@@ -229,21 +232,29 @@ class ChunkProcessor:
         in_snapshot = rows.origin.chunk.in_snapshot
         if in_snapshot is not None and not event_time.is_unordered:  # Or it counts at the end.
             moves = moves & ~in_snapshot[records]
-        reached_us = np.where(moves, times_us - event_time.delay_us, BEGINNING)
+        reached_us = times_us - event_time.delay_us
+        if not moves.all():
+            reached_us[~moves] = BEGINNING
         ends = np.searchsorted(records, np.cumsum([count for _, count in shares])).tolist()
         before_us, after_us = np.empty(len(records), np.int64), []
         for (watermark_us, _), start, end in zip(shares, [0, *ends], ends, strict=False):
-            steps = np.maximum.accumulate(np.append(watermark_us, reached_us[start:end]))
+            steps = np.append(watermark_us, reached_us[start:end])
+            np.maximum.accumulate(steps, out=steps)
             before_us[start:end] = watermark_us if event_time.is_unordered else steps[:-1]
             after_us.append(int(steps[-1]))
-        first_rows = np.flatnonzero(np.diff(records, prepend=-1))
-        rows.origin.watermarks_before[records[first_rows]] = before_us[first_rows]
+        if rows.origin.chunk.row_records:  # A record with several rows goes by its first.
+            first_rows = np.flatnonzero(np.diff(records, prepend=-1))
+            records, before_us = records[first_rows], before_us[first_rows]
+        has_all = len(records) == len(rows.origin.watermarks_before)
+        rows.origin.watermarks_before[slice(None) if has_all else records] = before_us
         return rows, after_us
 
 
 def _of_good_records(rows: Rows) -> Rows:
     """One bad row takes the other rows of its record with it."""
     assert rows.origin is not None
+    if not rows.origin.is_rejected.any():
+        return rows
     is_bad = rows.origin.is_rejected[rows.origin.records]
     return rows.without(np.flatnonzero(is_bad)) if is_bad.any() else rows
 

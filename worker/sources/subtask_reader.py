@@ -64,7 +64,7 @@ class SubtaskReader:
         self._watermarks = watermarks
         self._credit = credit
         counts = chain.counts_of(spec.table.name)
-        self._processor = ChunkProcessor(chain.head, Rejects(spec, chain.rejects(), counts), counts)
+        self._processor = ChunkProcessor(chain.head, Rejects(spec, chain.rejects, counts), counts)
         self._readers = OpenReaders(source, spec)
         self._rate = RateLimit(spec.rate_limit)
         self._awaken_at = self._may_awaken_at = 0.0

@@ -51,7 +51,8 @@ _BATCHING_SECONDS = 0.05
 class ProgressReporter:
     """Sends the progress of all of a worker's source tasks in one message. Thread-safe.
 
-    The rate of these reports does not grow with the number of rows or subtasks.
+    The rate of these reports does not grow with the number of rows or subtasks. Only a subtask's
+    last report, at the end of its input, is sent at once.
     """
 
     def __init__(self, report: Callable[[Report], None], worker_count: int) -> None:
@@ -61,9 +62,11 @@ class ProgressReporter:
         self._unsent: dict[tuple[str, int], SourceProgress] = {}
         self._sent_at, self._due_at = -math.inf, math.inf
 
-    def offer(self, progress: SourceProgress, *, is_urgent: bool) -> float:
+    def offer(self, progress: SourceProgress, *, is_urgent: bool, is_last: bool) -> float:
         """Queue a task's progress, and return when the caller must call `send_if_due`."""
-        if is_urgent:
+        if is_last:
+            due_at = -math.inf
+        elif is_urgent:
             due_at = self._sent_at + self._shortest_seconds
         else:
             due_at = max(self._sent_at + _UNHURRIED_SECONDS, time.monotonic() + _BATCHING_SECONDS)
@@ -232,7 +235,8 @@ class SourceTask:
 
     def _report_progress(self) -> float:
         """Tell the controller of any change, and say when there may be more to tell."""
-        if (now := time.monotonic()) < self._progress_due_at:
+        is_last = self._spec.bounded and not (self._reader.pool.active or self._spec.is_replayed)
+        if (now := time.monotonic()) < self._progress_due_at and not is_last:
             return self._progress_due_at
         progress = self._reader.progress()
         progress.state_name, progress.subtask = self._spec.state_name, self._chain.task.subtask
@@ -242,7 +246,8 @@ class SourceTask:
         quiet_at = self._reader.last_rows_at + self._reader.idle_timeout
         progress.quiet = now >= quiet_at
         if progress != self._reported:
-            self._send_at = self._reporter.offer(progress, is_urgent=self._is_urgent(progress))
+            is_urgent = self._is_urgent(progress)
+            self._send_at = self._reporter.offer(progress, is_urgent=is_urgent, is_last=is_last)
             self._reported, self._progress_due_at = progress, now + _PROGRESS_SECONDS
         self._reporter.send_if_due()
         if now >= self._send_at:

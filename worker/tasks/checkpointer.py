@@ -25,6 +25,7 @@ class Checkpointer:
         acknowledge: Callable[[], None],
         supervisor: Supervisor,
     ) -> None:
+        self.skips_state = False
         self._acknowledge = acknowledge
         self._sinks = sinks
         self._supervisor = supervisor
@@ -87,7 +88,7 @@ class Checkpointer:
 
     def _upload(self, task: TaskId, checkpoint: int, part: Snapshot, state: Frozen) -> None:
         try:
-            part.states.extend(state.upload())
+            part.states.extend([] if self.skips_state else state.upload())
         except RetryableError as error:
             failed = SaveFailed(checkpoint=checkpoint, message=failure_of(error).message)
             self._supervisor.report(Report(save_failed=failed))

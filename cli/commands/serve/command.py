@@ -31,6 +31,7 @@ from tailrace.cli.commands.serve import scale_out
 from tailrace.cli.signals import StopSignals
 from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, LOOPBACK
 from tailrace.dataflow.process.machine import core_count
+from tailrace.dataflow.process.start_up import end_start_up
 from tailrace.dataflow.secrets.keyring import TOKEN_VARIABLE
 from tailrace.dataflow.secrets.spans import secret_spans
 
@@ -224,6 +225,7 @@ async def _serve(options: "ServerOptions", scheduler: Scheduler, signals: StopSi
         stopped.set()
 
     async with serving(options) as access:
+        end_start_up()
         signals.deliver_to(stop)
         place = TOKEN_VARIABLE if os.environ.get(TOKEN_VARIABLE) else token_file()
         news = f"Tailrace is serving at {access.url}, with the token in {place}.\n"

@@ -17,6 +17,7 @@ from tailrace.dataflow.kernels.duck import quote_text
 from tailrace.dataflow.text import suggest
 
 
+@lru_cache(4096)
 def fold(name: str) -> str:
     """A name as it is compared with others: in lower case, and with single spaces."""
     return " ".join(name.split()).casefold()

@@ -11,12 +11,14 @@ from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.process.children import connect_to_parent
 from tailrace.dataflow.process.logs import log_to_stderr
+from tailrace.dataflow.process.start_up import begin_start_up
 from tailrace.dataflow.secrets import references
 from tailrace.protos.plan_pb2 import Plan
 
 
 def main() -> None:
     """Answer each request with its result or its error, until the parent closes the connection."""
+    begin_start_up()
     log_to_stderr()
     parent = connect_to_parent()
     try:

@@ -76,7 +76,7 @@ class Edited(Engine):
         node = self._sources[table]
         chain = self._chains[TaskId(node.id, 0)]
         counts = chain.counts_of(table)
-        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects(), counts), counts)
+        processor = ChunkProcessor(node, Rejects(node.source, chain.rejects, counts), counts)
         before_us = self._watermarks.get(table, BEGINNING)
         rows, self._watermarks[table] = processor.process(chunk, before_us)
         chain.push(rows)

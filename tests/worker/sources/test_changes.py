@@ -53,7 +53,7 @@ def admit(folder, lines, primary_key=()):
     schema = pa.schema([*STORED, ("share", pa.int64()), WEIGHT])
     node = pb.Node(source=spec, schema=schema_to_bytes(schema), updating=True)
     rejected, counts = RejectedLines(), TableCounts()
-    processor = ChunkProcessor(node, Rejects(spec, rejected, counts), counts)
+    processor = ChunkProcessor(node, Rejects(spec, lambda: rejected, counts), counts)
     rows, watermark_us = processor.process(chunk, BEGINNING)
     assert rows.batch.schema == schema
     values = [tuple(row.values()) for row in rows.batch.drop_columns("ts").to_pylist()]

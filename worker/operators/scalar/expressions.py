@@ -88,7 +88,7 @@ class Expressions:
 
     def _caught_by_try(self, batch: pa.RecordBatch) -> Failed:
         """Most failing rows, in a call for each expression. TRY takes no volatile one."""
-        duck.connection().execute(FAILING_MACRO)
+        duck.define(FAILING_MACRO)
         caught, predicate = NONE_FAILED, self._predicate
         tests = [(predicate, f"CASE WHEN {predicate} THEN true ELSE false END")] * bool(predicate)
         for sql in self._sqls:
