@@ -469,7 +469,7 @@ class AssignWindows(_message.Message):
     def __init__(self, time_column: _Optional[str] = ..., window: _Optional[_Union[Window, _Mapping]] = ...) -> None: ...
 
 class Accumulator(_message.Message):
-    __slots__ = ("function", "column")
+    __slots__ = ("function", "column", "quantile_numerators", "quantile_denominator")
     class Function(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         COUNT: _ClassVar[Accumulator.Function]
@@ -481,6 +481,7 @@ class Accumulator(_message.Message):
         BIT_AND: _ClassVar[Accumulator.Function]
         BIT_OR: _ClassVar[Accumulator.Function]
         BIT_XOR: _ClassVar[Accumulator.Function]
+        BIT_DIFFERENCES: _ClassVar[Accumulator.Function]
     COUNT: Accumulator.Function
     SUM: Accumulator.Function
     MIN: Accumulator.Function
@@ -490,11 +491,16 @@ class Accumulator(_message.Message):
     BIT_AND: Accumulator.Function
     BIT_OR: Accumulator.Function
     BIT_XOR: Accumulator.Function
+    BIT_DIFFERENCES: Accumulator.Function
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
+    QUANTILE_NUMERATORS_FIELD_NUMBER: _ClassVar[int]
+    QUANTILE_DENOMINATOR_FIELD_NUMBER: _ClassVar[int]
     function: Accumulator.Function
     column: str
-    def __init__(self, function: _Optional[_Union[Accumulator.Function, str]] = ..., column: _Optional[str] = ...) -> None: ...
+    quantile_numerators: _containers.RepeatedScalarFieldContainer[int]
+    quantile_denominator: int
+    def __init__(self, function: _Optional[_Union[Accumulator.Function, str]] = ..., column: _Optional[str] = ..., quantile_numerators: _Optional[_Iterable[int]] = ..., quantile_denominator: _Optional[int] = ...) -> None: ...
 
 class PaneAggregate(_message.Message):
     __slots__ = ("time_column", "window", "keys", "accumulators")
@@ -541,14 +547,16 @@ class PartialAggregate(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ...) -> None: ...
 
 class GroupAggregate(_message.Message):
-    __slots__ = ("key_count", "accumulators", "takes_partials")
+    __slots__ = ("key_count", "accumulators", "takes_partials", "rounds")
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
     ACCUMULATORS_FIELD_NUMBER: _ClassVar[int]
     TAKES_PARTIALS_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
     key_count: int
     accumulators: _containers.RepeatedCompositeFieldContainer[Accumulator]
     takes_partials: bool
-    def __init__(self, key_count: _Optional[int] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., takes_partials: bool = ...) -> None: ...
+    rounds: bool
+    def __init__(self, key_count: _Optional[int] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., takes_partials: bool = ..., rounds: bool = ...) -> None: ...
 
 class Join(_message.Message):
     __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval", "as_of", "lookup")

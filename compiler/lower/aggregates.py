@@ -1,5 +1,6 @@
 """Lowers aggregates without a window."""
 
+import math
 from dataclasses import replace
 
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
@@ -26,9 +27,7 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
         state.lifetime = "one row"
     columns = [replace(c, nullable=True) for c in [*keys, *(a.output for a in accumulators)]]
 
-    takes_partials = not rows.updating and all(
-        each.function not in ("list", "moments") for each in accumulators
-    )
+    takes_partials = not rows.updating and all(each.function != "list" for each in accumulators)
     if takes_partials:
         partial = pb.PartialAggregate(keys=key_names, accumulators=stored)
         rows = lowering.emit(rows.forward(), columns, partial_aggregate=partial)
@@ -42,6 +41,7 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
         key_count=len(keys),
         accumulators=[stored_accumulator(each, rows) for each in accumulators],
         takes_partials=takes_partials,
+        rounds=not rows.updating,
     )
     return lowering.emit(
         rows.hashed(keys),
@@ -55,4 +55,8 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
 def stored_accumulator(accumulator: Accumulator, rows: Stream) -> pb.Accumulator:
     """An accumulator as a plan has it, with its argument named as in `rows`."""
     column = rows.names[accumulator.argument] if accumulator.argument else ""
-    return pb.Accumulator(function=accumulator.function.upper(), column=column)
+    stored = pb.Accumulator(function=accumulator.function.upper(), column=column)
+    if quantiles := sorted(accumulator.quantiles):
+        stored.quantile_denominator = math.lcm(*(each.denominator for each in quantiles))
+        stored.quantile_numerators.extend(int(q * stored.quantile_denominator) for q in quantiles)
+    return stored

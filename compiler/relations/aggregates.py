@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Literal
 
@@ -21,6 +22,8 @@ class Accumulator:
     argument: Column | None
     output: Column
     distinct: bool = False
+    quantiles: frozenset[Fraction] = frozenset()
+    """Set for a list of which nothing else is asked."""
 
     @property
     def fingerprint(self) -> tuple[str, str]:

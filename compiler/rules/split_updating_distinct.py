@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.base import Relation, transform_each
 from tailrace.compiler.relations.stateless import Project, Union, pass_through
 from tailrace.compiler.scalars import NULL, Column, Scalar, cast, digest
@@ -35,7 +35,7 @@ def _split(aggregate: GroupAggregate) -> Relation:
         name = each.argument.name if each.argument else "row"
         column = Column(digest("fed", value.template, each.distinct), name, value.type)
         fed.setdefault(each.argument if each.distinct else None, {})[column] = value
-        accumulators.append(Accumulator(each.function, column, each.output))
+        accumulators.append(replace(each, argument=column, distinct=False))
 
     group_by = digest(aggregate.fingerprint, [each.fingerprint for each in accumulators])
     blank = pass_through(aggregate.keys)

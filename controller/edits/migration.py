@@ -18,6 +18,7 @@ from tailrace.dataflow.plan.state_specs import (
     TIMES,
     Column,
     Table,
+    converted_tables,
     spec_of,
     timer_table,
 )
@@ -284,12 +285,12 @@ def adopted(node: Node, origin: Origin, stored: Sequence[StateSnapshot]) -> Iter
     if not origin.inputs:
         # States of one name have the same columns, but one of them may number its rows as well.
         had, needs = _numbered(earlier.state), _numbered(node.state)
-        if had == needs:
+        if had == needs and _parts(earlier) == _parts(node):
             yield from (renamed(each, node.state.name) for each in own)
             return
         results = list(range(len(node.state.results)))
         origin = replace(origin, inputs=list(map(places_in, had, needs)), results=results)
-    for table in _tables(node):
+    for table in [*_tables(node), *converted_tables(node)]:
         for source in (each for each in _tables(earlier) if _continues(table, each, origin)):
             for snapshot in (each for each in own if each.part == source.part):
                 copy = renamed(snapshot, node.state.name)
@@ -305,6 +306,10 @@ def _numbered(state: State) -> list[list[str]]:
         numbers = map(str, range(len(port.fingerprints)))
         labels.append([each if each == ARRIVAL else next(numbers) for each in port.fingerprints])
     return labels
+
+
+def _parts(node: Node) -> list[str]:
+    return [table.part for table in node.state.spec.tables]
 
 
 def _tables(node: Node) -> list[Table]:
@@ -328,7 +333,7 @@ def _rearrange(snapshot: StateSnapshot, earlier: Table, table: Table, origin: Or
         if column.role == Column.INTERNAL:
             return next(internal)
         index = indices[column.role][column.index]
-        return stored.index((column.role, index)) if index >= 0 else -1
+        return stored.index((column.role, index)) if (column.role, index) in stored else -1
 
     places = list(map(place_of, table.columns))
     if places != list(range(len(stored))):

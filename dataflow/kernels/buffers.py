@@ -74,6 +74,8 @@ def wide_integers(column: pa.Array) -> tuple[Int64s, Int64s | None]:
     if pa.types.is_decimal(column.type):
         halves = raw_values(column, np.int64)
         low, high = halves[0::2], halves[1::2]
+        if column.type.precision <= 18:
+            return low, None
     else:
         low = numbers(column).astype(np.int64, copy=False)
         if not pa.types.is_uint64(column.type):
@@ -82,10 +84,10 @@ def wide_integers(column: pa.Array) -> tuple[Int64s, Int64s | None]:
     return low, None if np.array_equal(high, low >> 63) else high
 
 
-def float_bits(column: pa.Array) -> Int64s:
+def bits_of_floats(floats: Numbers) -> Int64s:
     """The bits of each value as a double, with one zero and one NaN."""
     with np.errstate(invalid="ignore"):
-        values = np.add(numbers(column), 0.0, dtype=np.float64)
+        values = np.add(floats, 0.0, dtype=np.float64)
     bits: Int64s = values.view(np.int64)
     bits[np.isnan(values)] = 0x7FF8_0000_0000_0000
     return bits
@@ -110,6 +112,9 @@ def spread(starts: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
     >>> spread(np.array([5, 9, 2]), np.array([2, 0, 1]))
     (array([0, 0, 2]), array([5, 6, 2]))
     """
+    if counts.max(initial=0) <= 1:
+        owners = np.flatnonzero(counts != 0)
+        return owners, starts[owners].astype(np.int64, copy=False)
     owners = np.repeat(np.arange(len(counts)), counts)
     shifts = starts - (np.cumsum(counts) - counts)
     return owners, shifts[owners] + np.arange(len(owners))

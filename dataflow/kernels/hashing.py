@@ -49,6 +49,19 @@ def hash_keys(columns: Sequence[pa.Array], row_count: int) -> Hashes:
     return hashes
 
 
+def is_one_to_one(columns: Sequence[pa.Array]) -> bool:
+    """Whether keys like these differ only if their hashes do, which spares comparing them.
+
+    It holds for one machine word, since mixing can be undone. NULL shares its word with a value.
+    """
+    if len(columns) != 1:
+        return not columns
+    kind = columns[0].type
+    is_word = pa.types.is_signed_integer(kind) or pa.types.is_floating(kind)
+    is_time = pa.types.is_timestamp(kind) and kind.unit == "us"
+    return (is_word or is_time) and not columns[0].null_count
+
+
 def subtask_of(hashes: Hashes, parallelism: int) -> Int64s:
     """The subtask that owns each hash."""
     return ((hashes >> 32) * np.uint64(parallelism) >> 32).view(np.int64)
@@ -89,7 +102,7 @@ def _words_ignoring_nulls(column: pa.Array) -> Hashes:
         low, high = buffers.wide_integers(column)
         return low.view(np.uint64) if high is None else _with_excess(low, high - (low >> 63))
     if types.is_floating(kind):
-        return buffers.float_bits(column).view(np.uint64)
+        return buffers.bits_of_floats(buffers.numbers(column)).view(np.uint64)
     if types.is_temporal(kind):
         return _time_words(column)
     if types.is_struct(kind):

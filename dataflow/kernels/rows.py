@@ -4,7 +4,8 @@ pyarrow alone would not give them: it groups -0.0 apart from 0.0, and it cannot 
 nested values. Here NULL equals NULL, as in GROUP BY.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import buffers, duck
+from tailrace.dataflow.kernels import buffers, duck, sorting
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of, take
+from tailrace.dataflow.kernels.sorting import stable_order as stable_order
 
 _INT64_MAX = 2**63 - 1
+_INT64, _TEXT = pa.int64(), pa.string()
 
 
 class Order(NamedTuple):
@@ -39,24 +42,58 @@ ASCENDING = Order()
 # Equality and order.
 
 
+def has_ordinals(kind: pa.DataType) -> bool:
+    """Whether `ordinals` takes a column of this type."""
+    if pa.types.is_decimal128(kind):
+        return bool(kind.precision <= 18)
+    return buffers.is_number(kind) and not pa.types.is_null(kind)
+
+
+def ordinals(column: pa.Array, rows: Int64s | slice = slice(None)) -> Int64s:
+    """Integers that compare as the values at these rows do. That of a NULL is arbitrary."""
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        return buffers.raw_values(column, np.int64)[::2][rows]
+    values = buffers.numbers(column)[rows]
+    if pa.types.is_floating(kind):
+        bits = buffers.bits_of_floats(values)
+        return bits ^ (bits >> 63 & _INT64_MAX)
+    if pa.types.is_uint64(kind):
+        return values.view(np.int64) ^ ~_INT64_MAX
+    return values.astype(np.int64, copy=False)
+
+
+def _leaves(
+    columns: Iterable[pa.Array], orders: Iterable[Order] | None = None
+) -> Iterator[tuple[pa.Array, Order]]:
+    """Columns and their orders, with each struct taken apart. A NULL member is the greatest."""
+    for column, order in zip(columns, orders or itertools.repeat(ASCENDING), strict=False):
+        if not pa.types.is_struct(column.type):
+            yield column, order
+            continue
+        if column.null_count:
+            yield column.is_null(), Order(descending=order.nulls_first)
+        of_members = Order(order.descending, nulls_first=order.descending)
+        yield from _leaves(column.flatten(), itertools.repeat(of_members))
+
+
 def _comparable(column: pa.Array) -> pa.Array:
     """Integers, decimals or bytes that compare with each other as the values do."""
+    if column.type == _INT64 or column.type == _TEXT:
+        return column
     column = buffers.decoded(column)
     kind = column.type
     if pa.types.is_nested(kind) or pa.types.is_interval(kind):
         return _ranked_by_duckdb(column)
-    if pa.types.is_floating(kind):
-        bits = buffers.float_bits(column)
-        values = bits ^ (bits >> 63 & _INT64_MAX)
-    elif pa.types.is_uint64(kind):
-        values = buffers.numbers(column).view(np.int64) ^ ~_INT64_MAX
-    elif buffers.is_number(kind) or pa.types.is_decimal(kind):
+    if has_ordinals(kind):
+        values = ordinals(column)
+    elif pa.types.is_decimal(kind):
         values, high = buffers.wide_integers(column)
         if high is not None:
             return column
     else:
         return column
-    return column_of(values, pa.int64(), buffers.validity(column))
+    return column_of(values, _INT64, buffers.validity(column))
 
 
 def _ranked_by_duckdb(column: pa.Array) -> pa.Array:
@@ -116,23 +153,43 @@ def _codes_without_nulls(column: pa.Array, limit: int, ordered: bool) -> tuple[I
     return codes, len(encoded.dictionary)
 
 
+def _sort_codes(column: pa.Array, order: Order) -> tuple[Numbers, int]:
+    """Unsigned codes that sort as a non-empty column does, and how many bits they need."""
+    column = _comparable(column)
+    if column.type == _INT64 and not column.null_count:
+        return sorting.from_zero(buffers.numbers(column), descending=order.descending)
+    codes, bound = value_codes(column, _INT64_MAX, order)
+    return codes.view(np.uint64), (bound - 1).bit_length()
+
+
 def _equal_comparables(left: pa.Array, right: pa.Array) -> Bools:
+    if left.type == _INT64 and not (left.null_count or right.null_count):
+        return np.equal(buffers.numbers(left), buffers.numbers(right))
     equal = pc.equal(left, right)
     if equal.null_count:
         equal = pc.coalesce(equal, pc.and_(left.is_null(), right.is_null()))
     return buffers.as_bools(equal)
 
 
-def _comparable_pair(left: pa.Array, right: pa.Array) -> tuple[pa.Array, pa.Array]:
-    both = _comparable(pa.concat_arrays([left, right]))
-    return both.slice(0, len(left)), both.slice(len(left))
+def _comparable_pairs(
+    left: Sequence[pa.Array], right: Sequence[pa.Array], orders: Sequence[Order]
+) -> Iterator[tuple[pa.Array, pa.Array, Order]]:
+    for ours, theirs, order in zip(left, right, orders, strict=True):
+        if ours.type == _TEXT or has_ordinals(ours.type):
+            yield _comparable(ours), _comparable(theirs), order
+            continue
+        for leaf, its_order in _leaves([pa.concat_arrays([ours, theirs])], [order]):
+            both = _comparable(leaf)
+            yield both.slice(0, len(ours)), both.slice(len(ours)), its_order
 
 
 def equal(left: Sequence[pa.Array], right: Sequence[pa.Array], row_count: int) -> Bools:
     """Whether each row equals the one beside it. Both sides have the same types."""
     same = np.ones(row_count, np.bool_)
-    for pair in zip(left, right, strict=True):
-        same &= _equal_comparables(*_comparable_pair(*pair))
+    for ours, theirs, _ in _comparable_pairs(left, right, [ASCENDING] * len(left)):
+        same &= _equal_comparables(ours, theirs)
+        if not same.any():
+            break
     return same
 
 
@@ -141,13 +198,15 @@ def compare(
 ) -> npt.NDArray[np.int8]:
     """-1, 0 or 1 as each row sorts before, with or after the one beside it."""
     signs = np.zeros(row_count, np.int8)
-    for left_column, right_column, order in zip(left, right, orders, strict=True):
-        ours, theirs = _comparable_pair(left_column, right_column)
+    for ours, theirs, order in _comparable_pairs(left, right, orders):
         after = buffers.numbers(pc.greater(ours, theirs)) - buffers.numbers(pc.less(ours, theirs))
-        null_after = buffers.numbers(ours.is_null()) - buffers.numbers(theirs.is_null())
         after = -after if order.descending else after
-        after += -null_after if order.nulls_first else null_after
+        if ours.null_count or theirs.null_count:
+            null_after = buffers.numbers(ours.is_null()) - buffers.numbers(theirs.is_null())
+            after += -null_after if order.nulls_first else null_after
         signs = np.where(signs, signs, after)
+        if signs.all():
+            break
     return signs
 
 
@@ -156,56 +215,35 @@ def changes(columns: Sequence[pa.Array], row_count: int) -> Bools:
     differs = np.zeros(row_count, np.bool_)
     differs[:1] = True
     if row_count > 1:
-        for column in map(_comparable, columns):
+        for leaf, _ in _leaves(columns):
+            column = _comparable(leaf)
             differs[1:] |= ~_equal_comparables(column[1:], column[:-1])
     return differs
 
 
-def stable_order(codes: Int64s, bound: int) -> Int64s:
-    """The indices that sort numbers from 0 to below `bound`, ties staying in place."""
-    index_bits = len(codes).bit_length()
-    if bound.bit_length() + index_bits > 63:
-        return np.argsort(codes, kind="stable")
-    # NumPy sorts values several times faster than it finds their order.
-    return np.sort(codes << index_bits | np.arange(len(codes))) & (1 << index_bits) - 1
-
-
 def sort_rows(
-    leading: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order], *, merging: bool
+    leading: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order], *, merging: bool = False
 ) -> tuple[Int64s, Bools]:
-    """Sort by `leading`, then by the columns, each of which is read only for rows still tied.
+    """Sort stably by integers, then by columns, each read only for the rows still tied.
 
     Returns the row indices in order, and whether each of those rows differs from the one before.
-    `merging` says that the input is a few sorted stretches. Equal rows then keep their order.
     """
-    indices = np.argsort(leading, kind="stable" if merging else "quicksort")
-    return sort_ties(indices, leading[indices], columns, orders)
+    return sort_ties(*sorting.sort_integers(leading), columns, orders)
 
 
 def sort_ties(
     indices: Int64s, in_order: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order]
 ) -> tuple[Int64s, Bools]:
-    """Finish `sort_rows` stably, given the indices that put the leading values `in_order`."""
+    """Finish `sort_rows`, given the indices that put the leading values `in_order`."""
     differs = np.ones(len(indices), np.bool_)
     differs[1:] = in_order[1:] != in_order[:-1]
-    for column, order in zip(columns, orders, strict=True):
-        is_tied = ~differs
-        is_tied[:-1] |= ~differs[1:]
-        tied = np.flatnonzero(is_tied)
-        if not len(tied):
+    for column, order in _leaves(columns, orders):
+        if not len(tied := sorting.tied_places(differs)):
             break
-        values = _comparable(take(column, indices[tied]))
-        tie_starts = differs[tied]
-        if (changes([values], len(tied)) <= tie_starts).all():
-            continue  # The usual case for a key, once its hash has sorted it.
-        ties = np.cumsum(tie_starts) - 1
-        tie_count = int(ties[-1]) + 1
-        ranks, bound = value_codes(values, _INT64_MAX // tie_count, order)
-        ranks += ties * bound
-        refined = stable_order(ranks, tie_count * bound)
-        indices[tied] = indices[tied[refined]]
-        ranks = ranks[refined]
-        differs[tied[1:]] = ranks[1:] != ranks[:-1]
+        values = _comparable(take(column, indices if len(tied) == len(indices) else indices[tied]))
+        # The usual case for a key, once its hash has sorted it.
+        if values.type == _INT64 or not (changes([values], len(tied)) <= differs[tied]).all():
+            sorting.break_ties(indices, differs, tied, *_sort_codes(values, order))
     return indices, differs
 
 
@@ -241,6 +279,8 @@ class Labels:
         return np.bincount(self.labels, minlength=self.count)
 
     def reduce(self, operation: np.ufunc, values: Numbers, identity: Any) -> Numbers:
+        if self.count == 1 and len(values):
+            return np.array([operation.reduce(values, dtype=values.dtype, initial=identity)])
         results = np.full(self.count, identity, values.dtype)
         operation.at(results, self.labels, values)
         return results
@@ -248,6 +288,35 @@ class Labels:
     def listed(self) -> tuple[Int64s, Int64s]:
         rows = stable_order(self.labels, self.count)
         return rows, self.labels[rows]
+
+    def firsts(self, columns: Sequence[pa.Array], orders: Sequence[Order]) -> Int64s:
+        """The row that sorts first in each group, or any of several that do. Nothing is sorted."""
+        rows, groups = None, self
+        for column, order in _leaves(columns, orders):
+            if len(groups.labels) == self.count:
+                break
+            codes, _ = _sort_codes(column if rows is None else take(column, rows), order)
+            least = groups.reduce(np.minimum, codes, 2**64 - 1)
+            left = np.flatnonzero(codes == least[groups.labels])
+            rows = left if rows is None else rows[left]
+            groups = Labels(groups.labels[left], self.count)
+        return groups.members() if rows is None else rows[groups.members()]
+
+
+@dataclass(frozen=True)
+class Singles:
+    """A group for each row."""
+
+    count: int
+
+    def sizes(self) -> Int64s:
+        return np.ones(self.count, np.int64)
+
+    def reduce(self, operation: np.ufunc, values: Numbers, identity: Any) -> Numbers:
+        return values
+
+    def listed(self) -> tuple[Int64s, Int64s]:
+        return np.arange(self.count), np.arange(self.count)
 
 
 @dataclass(frozen=True)
@@ -285,20 +354,22 @@ class Spans:
 
 def group(columns: Sequence[pa.Array], row_count: int) -> Labels:
     """Label equal rows alike, in no particular order."""
-    labels = np.zeros(row_count, np.int64)
-    if not row_count:
-        return Labels(labels, 0)
     limit = 4 * row_count  # Up to here, a table with a place for each label beats hashing.
-    bound = 1
-    for column in columns:
+    labels, bound = None, min(row_count, 1)
+    for column, _ in _leaves(columns if row_count else ()):
         codes, code_bound = value_codes(column, limit, None)
-        labels *= code_bound
-        labels += codes
-        bound *= code_bound
+        if labels is not None:
+            labels *= code_bound
+            codes += labels
+        labels, bound = codes, bound * code_bound
         if bound > limit:
-            labels, bound = value_codes(column_of(labels, pa.int64()), limit, None)
+            labels, bound = value_codes(column_of(labels, _INT64), limit, None)
+    if labels is None:
+        return Labels(np.zeros(row_count, np.int64), bound)
     is_used = np.zeros(bound, np.bool_)
     is_used[labels] = True
+    if is_used.all():
+        return Labels(labels, bound)
     used = np.flatnonzero(is_used)
     renumbered = np.empty(bound, np.int64)
     renumbered[used] = np.arange(len(used))

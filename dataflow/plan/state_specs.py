@@ -70,6 +70,14 @@ def timer_table(node: Node, part: str) -> Table:
     return _by_key(part, len(node.inputs[0].keys))
 
 
+def converted_tables(node: Node) -> list[Table]:
+    """Tables that a node may find in an earlier plan's state, and converts as it starts."""
+    plan = node.group_aggregate
+    totals = node.state.spec.tables[0].columns if plan.rounds else []
+    numbers = (each.index for each in totals if each.role == Column.RESULT)
+    return [_by_key(str(number), plan.key_count, result=number) for number in numbers]
+
+
 def _inputs(end: int, start: int = 0) -> list[Column]:
     return [Column(role=Column.INPUT, index=index) for index in range(start, end)]
 
@@ -132,10 +140,9 @@ def _group_aggregate(node: Node, feeder: Node) -> StateSpec:
 
     def needs_own_table(function: Accumulator.Function, kind: pa.DataType) -> bool:
         """Whether one value for each group would not survive rounding or retractions."""
-        if function == Accumulator.SUM:
-            return bool(pa.types.is_floating(kind))
-        is_large = function in (Accumulator.MOMENTS, Accumulator.LIST)
-        return is_large or (feeder.updating and function != Accumulator.COUNT)
+        if function in (Accumulator.SUM, Accumulator.MOMENTS):
+            return not (node.group_aggregate.rounds or pa.types.is_decimal(kind))
+        return function == Accumulator.LIST or (feeder.updating and function != Accumulator.COUNT)
 
     plan, count = node.group_aggregate, node.group_aggregate.key_count
     results = enumerate(zip(plan.accumulators, fields_of(node)[count:], strict=True))

@@ -25,6 +25,7 @@ QUERIES = [
     "SELECT v FROM t WHERE v < ALL (SELECT v FROM changes WHERE v > 0)",
     "SELECT first(v ORDER BY k DESC, ts) AS v FROM changes",
     "SELECT bit_and(v) AS a, bit_or(v) AS b, bit_xor(v) AS c FROM changes",
+    "SELECT median(v) AS m, quantile_cont(v, 0.95) AS q FROM changes",
     "SELECT stddev(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
     "SELECT bit_or(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
     "SELECT first_value(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",

@@ -3,10 +3,13 @@
 import contextlib
 from unittest import mock
 
+from tailrace.dataflow.kernels import sorting
 from tailrace.worker.operators import base, batching
+from tailrace.worker.operators.aggregate import accumulators
 from tailrace.worker.operators.join import pairing
 from tailrace.worker.operators.scalar import unnest
 from tailrace.worker.operators.window import assign, window_aggregate
+from tailrace.worker.state import ranks
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.tasks import chain
@@ -30,6 +33,9 @@ def _tiny_store(folder, writer, hashes, restored, limits):
 def tiny_limits():
     replacements = [
         (chain, "StateStore", _tiny_store),
+        (sorting, "FEWEST_PACKED", 2),
+        (accumulators, "LONGEST_WHOLE_LIST", 0),
+        (ranks, "MOST_PARTS", 2),
         (batching, "HELD_ROWS", _PASS_ROWS),
         (base, "PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),

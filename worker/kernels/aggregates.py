@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from tailrace.dataflow.errors import TailraceError
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of, take
-from tailrace.dataflow.kernels.rows import Groups, Labels, Order, ask_duckdb, value_codes
+from tailrace.dataflow.kernels.rows import Groups, Labels, Order, Singles, ask_duckdb, value_codes
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.kernels import moments
 
@@ -32,15 +32,17 @@ def aggregate(function: Accumulator.Function, column: pa.Array | None, groups: G
     if column is None:
         return column_of(groups.sizes(), pa.int64())
     if function == Accumulator.LIST:
-        offsets = pa.arange(0, len(column) + 1).cast(pa.int32())
-        column = pa.ListArray.from_arrays(offsets, column, mask=column.is_null())
-        return _concatenated(column, groups)
+        rows, labels = groups.listed()
+        if (valid := buffers.validity(column)) is not None:
+            rows, labels = rows[valid[rows]], labels[valid[rows]]
+        return as_lists(take(column, rows), np.bincount(labels, minlength=len(groups.sizes())))
     if function == Accumulator.MOMENTS:
-        return moments.combine(moments.of_pairs(column), groups)
+        return moments.aggregate(column, groups)
     if function != Accumulator.COUNT:
         return combine(function, column, groups)
     valid = buffers.as_bools(column.is_valid())
-    return column_of(groups.reduce(np.add, valid.astype(np.int64), 0), pa.int64())
+    counts = groups.sizes() if valid.all() else groups.reduce(np.add, valid.astype(np.int64), 0)
+    return column_of(counts, pa.int64())
 
 
 def combine(function: Accumulator.Function, partials: pa.Array, groups: Groups) -> pa.Array:
@@ -53,6 +55,8 @@ def combine(function: Accumulator.Function, partials: pa.Array, groups: Groups) 
         return _concatenated(partials, groups)
     if function == Accumulator.MOMENTS:
         return moments.combine(partials, groups)
+    if function == Accumulator.BIT_DIFFERENCES:
+        return _added_bits(partials, groups)
     if function in BITWISE:
         values, valid = buffers.numbers(partials), buffers.validity(partials)
         identity = ~values.dtype.type(0) if function == Accumulator.BIT_AND else 0
@@ -68,6 +72,30 @@ def combine_pairs(function: Accumulator.Function, left: pa.Array, right: pa.Arra
         return choose(left, right)
     pairs = Labels(np.tile(np.arange(len(left)), 2), len(left))
     return combine(function, pa.concat_arrays([left, right]), pairs)
+
+
+def bit_differences(new: pa.Array, old: pa.Array) -> pa.Array:
+    """What BIT_DIFFERENCES must add to doubles, or to structs of them, to turn `old` into `new`."""
+    if pa.types.is_struct(new.type):
+        members = list(map(bit_differences, new.flatten(), old.flatten()))
+        return pa.StructArray.from_arrays(members, type=new.type, mask=new.is_null())
+    new_bits, old_bits = (buffers.numbers(c.view(pa.int64()).fill_null(0)) for c in (new, old))
+    return column_of(new_bits - old_bits, new.type, buffers.validity(new))
+
+
+def _added_bits(column: pa.Array, groups: Groups) -> pa.Array:
+    if pa.types.is_struct(column.type):
+        members = [_added_bits(member, groups) for member in column.flatten()]
+        return pa.StructArray.from_arrays(members, type=column.type, mask=members[0].is_null())
+    valid = buffers.validity(column)
+    bits = _fold(groups, np.add, buffers.raw_values(column, np.int64), valid, 0)
+    return column_of(bits, column.type, _has_values(groups, valid))
+
+
+def as_lists(items: pa.Array, lengths: Int64s, kind: pa.DataType | None = None) -> pa.Array:
+    """Cut items into lists of these lengths, with NULL for an empty one."""
+    offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
+    return pa.ListArray.from_arrays(offsets, items, kind, mask=column_of(lengths == 0, pa.bool_()))
 
 
 def weighted(column: pa.Array, weights: Int64s) -> pa.Array:
@@ -97,10 +125,8 @@ def _too_large(kind: pa.DataType) -> TailraceError:
 def _concatenated(lists: pa.Array, groups: Groups) -> pa.Array:
     """NULL for a group with no items."""
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
-    offsets = np.append(0, np.cumsum(groups.reduce(np.add, lengths, 0)))
     items = take(lists, groups.listed()[0]).flatten()
-    is_empty = pa.array(offsets[1:] == offsets[:-1])
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, lists.type, mask=is_empty)
+    return as_lists(items, groups.reduce(np.add, lengths, 0), lists.type)
 
 
 def _fold(
@@ -117,7 +143,7 @@ def _has_values(groups: Groups, valid: Bools | None) -> Bools | None:
 
 
 def _extreme(column: pa.Array, groups: Groups, *, greatest: bool) -> pa.Array:
-    if not len(column):
+    if not len(column) or isinstance(groups, Singles):
         return column
     if isinstance(groups, Labels) and groups.count == len(column):
         return take(column, groups.members())
@@ -127,6 +153,8 @@ def _extreme(column: pa.Array, groups: Groups, *, greatest: bool) -> pa.Array:
         function = "max" if greatest else "min"
         sql = f"SELECT {function}(value) FROM input GROUP BY label ORDER BY label"
         return ask_duckdb(sql, groups.labels, column).column(0).cast(column.type)
+    if not buffers.is_number(column.type) and isinstance(groups, Labels):
+        return take(column, groups.firsts([column], [Order(descending=greatest)]))
     if not buffers.is_number(column.type):
         ranks, _ = value_codes(column, _INT64_MAX // len(column), Order(descending=greatest))
         best = groups.reduce(np.minimum, ranks * len(column) + np.arange(len(column)), _INT64_MAX)

@@ -3,11 +3,13 @@
 Unlike plain sums of squares, they lose no digits to a mean that is far from zero.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
-from tailrace.dataflow.kernels.buffers import Numbers, as_bools, column_of, numbers
-from tailrace.dataflow.kernels.rows import Groups, Labels, Spans
+from tailrace.dataflow.kernels.buffers import Numbers, as_bools, column_of, numbers, take
+from tailrace.dataflow.kernels.rows import Groups, Labels, Singles, Spans
 from tailrace.dataflow.plan.schemas import MOMENTS
 
 _RECORD = np.dtype([(name, np.float64) for name in MOMENTS.names])
@@ -16,7 +18,8 @@ _RECORD = np.dtype([(name, np.float64) for name in MOMENTS.names])
 def from_fields(*fields: Numbers) -> pa.Array:
     """Build a column of moments from its fields. It is NULL where the first, the count, is 0."""
     columns = [column_of(np.asarray(each, np.float64), pa.float64()) for each in fields]
-    return pa.StructArray.from_arrays(columns, fields=list(MOMENTS), mask=pa.array(fields[0] == 0))
+    mask = None if fields[0].all() else column_of(fields[0] == 0, pa.bool_())
+    return pa.StructArray.from_arrays(columns, fields=list(MOMENTS), mask=mask)
 
 
 def fields_of(structs: pa.Array) -> list[Numbers]:
@@ -31,31 +34,65 @@ def of_pairs(pairs: pa.Array) -> pa.Array:
     return from_fields(counts, *fields_of(pairs), nothing, nothing, nothing)
 
 
+def aggregate(pairs: pa.Array, groups: Groups) -> pa.Array:
+    """The moments of each group of (x, y) pairs."""
+    if isinstance(groups, Labels):
+        pairs, groups = _present(pairs, groups)
+        x, y = fields_of(pairs)
+        return _about_means(groups, x, y)
+    return combine(of_pairs(pairs), groups)
+
+
 @np.errstate(invalid="ignore", over="ignore")
 def combine(partials: pa.Array, groups: Groups) -> pa.Array:
     """Merge partial moments into one for each group."""
+    if isinstance(groups, Singles):
+        return partials
     if isinstance(groups, Spans):  # They overlap, so listing their rows would be quadratic.
         merged = groups.reduce(_merge, _records(fields_of(partials)), np.zeros((), _RECORD))
         return from_fields(*(merged[name] for name in MOMENTS.names))
-    rows, labels = groups.listed()
-    by_group = Labels(labels, len(groups.sizes()))
-    counts, x, y, xx, yy, xy = (field[rows] for field in fields_of(partials))
+    assert isinstance(groups, Labels)
+    partials, groups = _present(partials, groups)
+    counts, x, y, *products = fields_of(partials)
+    return _about_means(groups, x, y, counts, products)
 
-    def total(values: Numbers) -> Numbers:
-        return by_group.reduce(np.add, np.where(counts > 0, values, 0.0), 0.0)
 
-    count = total(counts)
+def _present(values: pa.Array, groups: Labels) -> tuple[pa.Array, Labels]:
+    if not values.null_count:
+        return values, groups
+    rows = np.flatnonzero(as_bools(values.is_valid()))
+    return take(values, rows), Labels(groups.labels[rows], groups.count)
 
-    def mean(values: Numbers) -> Numbers:
+
+@np.errstate(invalid="ignore", over="ignore")
+def _about_means(
+    groups: Labels,
+    x: Numbers,
+    y: Numbers,
+    counts: Numbers | None = None,
+    products: Sequence[Numbers] = (),
+) -> pa.Array:
+    """The moments of pairs, or of parts with these means, `counts` and sums of `products`."""
+
+    def total(values: Numbers, place: int | None = None) -> Numbers:
+        values = values if counts is None else values * counts
+        values = values + products[place] if products and place is not None else values
+        return groups.reduce(np.add, values, 0.0)
+
+    count = groups.sizes() if counts is None else groups.reduce(np.add, counts, 0.0)
+
+    def centred(values: Numbers) -> tuple[Numbers, Numbers]:
         # Measured from one of the values, so that equal values deviate by exactly 0.
-        pivots = by_group.reduce(np.fmin, np.where(counts > 0, values, np.nan), np.nan)
-        means: Numbers = pivots + total(counts * (values - pivots[labels])) / np.maximum(count, 1)
-        return means
+        pivots = groups.reduce(np.fmin, values, np.nan)
+        means = pivots + total(values - pivots[groups.labels]) / np.maximum(count, 1)
+        return means, values - means[groups.labels]
 
-    mean_x, mean_y = mean(x), mean(y)
-    dx, dy = x - mean_x[labels], y - mean_y[labels]
-    products = (xx + counts * dx * dx, yy + counts * dy * dy, xy + counts * dx * dy)
-    return from_fields(count, mean_x, mean_y, *map(total, products))
+    mean_x, dx = centred(x)
+    xx = total(dx * dx, 0)
+    if np.array_equal(x, y) and all(np.array_equal(products[0], each) for each in products[1:]):
+        return from_fields(count, mean_x, mean_x, xx, xx, xx)  # A variance, of one column.
+    mean_y, dy = centred(y)
+    return from_fields(count, mean_x, mean_y, xx, total(dy * dy, 1), total(dx * dy, 2))
 
 
 def _records(fields: list[Numbers]) -> Numbers:

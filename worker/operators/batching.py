@@ -16,7 +16,15 @@ from tailrace.dataflow.kernels.hashing import Hashes, hash_keys
 from tailrace.dataflow.plan.schemas import joined, schema_from_bytes
 from tailrace.dataflow.plan.state_specs import EARLIER_TIMES
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows, in_batches
+from tailrace.worker.operators.base import (
+    MAX_BATCH_ROWS,
+    PASS_ROWS,
+    Context,
+    Operator,
+    Rows,
+    in_batches,
+)
+from tailrace.worker.operators.shrinking import Shrinking
 from tailrace.worker.state.expiry import (
     NO_HASHES,
     SWEEPS_PER_TTL,
@@ -28,7 +36,7 @@ from tailrace.worker.state.expiry import (
 )
 from tailrace.worker.state.table import StateTable, is_among
 
-HELD_ROWS = 4 * MAX_BATCH_ROWS
+HELD_ROWS = 16 * MAX_BATCH_ROWS
 HELD_BATCHES = 4096
 
 
@@ -70,6 +78,7 @@ class BatchingOperator(Operator):
         self._held: list[list[pa.RecordBatch]] = [[] for _ in context.inputs]
         self._held_rows = self._held_bytes = 0
         self._most_held_bytes = context.held_bytes
+        self._condensing = Shrinking(skip_count=3)
         self._store, self._state_name = context.store, node.state.name
         self._ports = {table.part: table.port for table in node.state.spec.tables}
         self._hashed_count = len(node.inputs[0].keys)
@@ -91,6 +100,13 @@ class BatchingOperator(Operator):
         weight 1. In a join, the buffered rows of port 1 are applied before those of port 0.
         """
 
+    def condensed(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
+        """Fewer rows with the same effect as a full buffer, if the operator can make such rows.
+
+        They go on waiting, so that a key which keeps changing reaches the tables only at a barrier.
+        """
+        return None
+
     def settle(self) -> None:
         """Called once all input is applied, at a barrier and at the end of input.
 
@@ -99,26 +115,35 @@ class BatchingOperator(Operator):
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self._held_rows)
+        return any(self._held)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         now_us = time.time_ns() // 1000
         if self._ttl_us and now_us - self._first_held_us > self._ttl_us // SWEEPS_PER_TTL:
             yield from self.flush(is_consistent=False)  # Or a key could outlive its TTL by waiting.
-        self._first_held_us = self._first_held_us if self._held_rows else now_us
+        self._first_held_us = self._first_held_us if self.holds_rows else now_us
         self._last_held_us = now_us
         held = self._held[rows.port]
         held.append(rows.batch)
         self._held_rows += rows.batch.num_rows
         self._held_bytes += rows.batch.nbytes
         is_much = self._held_rows >= HELD_ROWS or self._held_bytes >= self._most_held_bytes
-        if is_much or len(held) >= HELD_BATCHES:
+        if (is_much or len(held) >= HELD_BATCHES) and not self._condense(held):
             yield from self.flush(is_consistent=False)
+
+    def _condense(self, held: list[pa.RecordBatch]) -> bool:
+        """Try to make room in the buffer. What is left has an allowance of its own."""
+        if not self._condensing.is_due() or (rows := self.condensed(held)) is None:
+            return False
+        has_paid = self._condensing.note(sum(map(len, held)), rows.num_rows)
+        held[:] = [rows]
+        self._held_rows = self._held_bytes = 0
+        return has_paid and rows.nbytes <= self._most_held_bytes
 
     def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
         timer, held_keys = self._timer, self._held_keys
         if timer and not self._expiry.group:
-            now_us = self._first_held_us if self._held_rows else time.time_ns() // 1000
+            now_us = self._first_held_us if self.holds_rows else time.time_ns() // 1000
             yield from self._sweep(timer, now_us)
         self._held_rows = self._held_bytes = 0
         # The right side first, so that a left row is not emitted as unmatched only to be retracted.
@@ -196,7 +221,7 @@ class BatchingOperator(Operator):
         self, tables: Sequence[StateTable], hashes: Hashes, key: Sequence[int]
     ) -> Iterator[Rows]:
         if self._expiry.retracts:
-            for part in tables[0].partition(times.BEGINNING, times.END, HELD_ROWS):
+            for part in tables[0].partition(times.BEGINNING, times.END, PASS_ROWS):
                 for rows in self.whole_result(part):
                     result = Changes.of(rows.batch, weighted=True)
                     own = hash_keys([result.columns[place] for place in key], len(result))

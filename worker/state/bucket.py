@@ -141,7 +141,7 @@ class _Merge:
         counts = np.minimum(sizes, np.ceil(sizes * share).astype(np.int64))
         heads = [_cut(layer, count)[0] for layer, count in zip(self.inputs, counts, strict=True)]
         hashes, rows = concat(self.layout, [run for head in heads for run in head])
-        order, differs = self.layout.sort(hashes, rows, merging=True)
+        order, differs = self.layout.sort(hashes, rows)
 
         ends = np.cumsum(counts)
         is_frontier = np.zeros(len(order), np.bool_)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.dataflow.kernels import buffers
+from tailrace.dataflow.kernels import buffers, hashing
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, as_microseconds, take
 from tailrace.dataflow.plan.schemas import joined
@@ -72,19 +72,34 @@ class Layout:
         return as_microseconds(rows.column(self.time_column))
 
     def sort(
-        self, leading: Numbers, rows: pa.RecordBatch, *, merging: bool, skip_keys: bool = False
+        self,
+        leading: Numbers,
+        rows: pa.RecordBatch,
+        *,
+        merging: bool = False,
+        skip_keys: bool = False,
     ) -> tuple[Int64s, Bools]:
         """The order of the rows, and which of them do not add up with the one before.
 
-        `skip_keys` promises that rows with one `leading` number have one key.
+        `leading` has the hashes of their keys, or with `skip_keys`, any number for each key.
         """
+        skip_keys = skip_keys or hashing.is_one_to_one(rows.columns[: self.key_count])
+        order, differs = kernels.sort_rows(leading, *self._compared(rows, skip_keys))
+        return order, differs if self.adds_up else np.ones_like(differs)
+
+    def sort_ties(self, order: Int64s, ties: Int64s, rows: pa.RecordBatch) -> tuple[Int64s, Bools]:
+        """Finish `sort`, for rows in `order` but among neighbours with equal `ties` and one key."""
+        order, differs = kernels.sort_ties(order, ties, *self._compared(rows, skip_keys=True))
+        return order, differs if self.adds_up else np.ones_like(differs)
+
+    def _compared(
+        self, rows: pa.RecordBatch, skip_keys: bool
+    ) -> tuple[list[pa.Array], Sequence[kernels.Order]]:
         stop = len(self.sort_orders)
         if self.id_column is not None and not rows.column(self.id_column).null_count:
             stop = self.id_column + 1
         places = slice(self.key_count if skip_keys else 0, stop)
-        columns, orders = rows.columns[places], self.sort_orders[places]
-        order, differs = kernels.sort_rows(leading, columns, orders, merging=merging)
-        return order, differs if self.adds_up else np.ones_like(differs)
+        return rows.columns[places], self.sort_orders[places]
 
     def net(
         self, rows: pa.RecordBatch, order: Int64s, differs: Bools, expired_before_us: int

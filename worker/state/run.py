@@ -56,6 +56,13 @@ class Run:
         return int(self.times.max())
 
     @cached_property
+    def weights_before(self) -> Int64s:
+        """The sum of the weights before each row, and last of them all."""
+        sums = np.zeros(len(self) + 1, np.int64)
+        np.cumsum(raw_values(self.rows.columns[-1], np.int64), out=sums[1:])
+        return sums
+
+    @cached_property
     def hash_range(self) -> HashRange:
         return HashRange(int(self.hashes[0]), int(self.hashes[-1]))
 
@@ -89,7 +96,7 @@ def concat(layout: Layout, runs: Sequence[Run]) -> tuple[Hashes, pa.RecordBatch]
 def merge(layout: Layout, runs: Sequence[Run], expired_before_us: int) -> Run:
     """Merge runs into one, adding up equal rows and dropping expired ones."""
     hashes, rows = concat(layout, runs)
-    order, differs = layout.sort(hashes, rows, merging=True)
+    order, differs = layout.sort(hashes, rows)
     netted, sources = layout.net(rows, order, differs, expired_before_us)
     return Run(layout, hashes[sources], netted)
 

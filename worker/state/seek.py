@@ -1,17 +1,21 @@
 """Finding the rows of many keys at once, by binary search in each run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tailrace.dataflow.kernels import hashing, sorting
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, spread, take
 from tailrace.dataflow.kernels.hashing import Hashes
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.run import Run
+
+_ASCENDING_TESTS: tuple[np.ufunc, ...] = np.less, np.less_equal
+_DESCENDING_TESTS: tuple[np.ufunc, ...] = np.greater, np.greater_equal
 
 
 class Bound(NamedTuple):
@@ -43,17 +47,39 @@ class Stretches:
 
     def bisect(self, first_column: int, values: Sequence[pa.Array], *, past_equal: bool) -> Int64s:
         """Where each probe's values would go in its stretch."""
+        precedes = self._test_of_place(first_column, values, past_equal)
+        places = self.starts.copy()
+        unsure = np.flatnonzero(self.starts < self.ends)
+        lows, highs, probes = self.starts[unsure], self.ends[unsure], self.probes[unsure]
+        while len(unsure):
+            middles = (lows + highs) >> 1
+            is_before = precedes(middles, probes)
+            lows = np.where(is_before, middles + 1, lows)
+            highs = np.where(is_before, highs, middles)
+            if not (is_open := lows < highs).all():
+                places[unsure] = lows
+                left = np.flatnonzero(is_open)
+                unsure, lows, highs, probes = unsure[left], lows[left], highs[left], probes[left]
+        return places
+
+    def _test_of_place(
+        self, first_column: int, values: Sequence[pa.Array], past_equal: bool
+    ) -> Callable[[Int64s, Int64s], Bools]:
+        """A function that says which of some rows go before the values of their probes."""
         compared = slice(first_column, first_column + len(values))
         columns, orders = self.run.rows.columns[compared], self.run.layout.sort_orders[compared]
-        lows, highs = self.starts.copy(), self.ends.copy()
-        while len(unsure := np.flatnonzero(lows < highs)):
-            middles = (lows[unsure] + highs[unsure]) >> 1
-            stored = [take(column, middles) for column in columns]
-            sought = [take(column, self.probes[unsure]) for column in values]
-            is_before = kernels.compare(stored, sought, orders, len(unsure)) < int(past_equal)
-            lows[unsure[is_before]] = middles[is_before] + 1
-            highs[unsure[~is_before]] = middles[~is_before]
-        return lows
+        is_plain = len(values) == 1 and not (columns[0].null_count or values[0].null_count)
+        if is_plain and kernels.has_ordinals(values[0].type) and values[0].type == columns[0].type:
+            tests = _DESCENDING_TESTS if orders[0].descending else _ASCENDING_TESTS
+            test, sought = tests[past_equal], kernels.ordinals(values[0])
+            return lambda rows, probes: test(kernels.ordinals(columns[0], rows), sought[probes])
+
+        def precedes(rows: Int64s, probes: Int64s) -> Bools:
+            stored = [take(column, rows) for column in columns]
+            sought = [take(column, probes) for column in values]
+            return kernels.compare(stored, sought, orders, len(rows)) < int(past_equal)
+
+        return precedes
 
     def holds_key(self, rows: Int64s, keys: Sequence[pa.Array]) -> Bools:
         stored = [take(column, rows) for column in self.run.rows.columns[: len(keys)]]
@@ -62,8 +88,7 @@ class Stretches:
 
 def locate(runs: Sequence[Run], hashes: Hashes) -> list[Stretches]:
     """Find the rows with each hash in each run. They may be those of another key."""
-    by_hash = np.argsort(hashes)  # Searches in ascending order stay in cache.
-    sorted_hashes = hashes[by_hash]
+    by_hash, sorted_hashes = sorting.sort_integers(hashes)  # Ascending searches stay in cache.
     located = []
     # Each search lets go of the GIL, which is dear when there are many runs and few probes.
     ranges = np.array([run.hash_range for run in runs], np.uint64).reshape(-1, 2)
@@ -74,14 +99,13 @@ def locate(runs: Sequence[Run], hashes: Hashes) -> list[Stretches]:
             continue
         sought = sorted_hashes[first:stop]
         starts = run.hashes.searchsorted(sought)
-        is_hit = run.hashes[starts] == sought
-        if not is_hit.any():
+        if not len(hits := np.flatnonzero(run.hashes[starts] == sought)):
             continue
-        sought, starts = sought[is_hit], starts[is_hit]
+        sought, starts = sought[hits], starts[hits]
         ends = starts + 1  # Most keys have one row in a run, which spares them a second search.
-        if (longer := run.hashes[np.minimum(ends, len(run) - 1)] == sought).any():
+        if len(longer := np.flatnonzero(run.hashes.take(ends, mode="clip") == sought)):
             ends[longer] = run.hashes.searchsorted(sought[longer], "right")
-        located.append(Stretches(run, by_hash[first:stop][is_hit], starts, ends))
+        located.append(Stretches(run, by_hash[first:stop][hits], starts, ends))
     return located
 
 
@@ -99,6 +123,8 @@ def narrow(
 
 def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
     """Rows with one hash are sorted by key, so if the first and last have ours, all do."""
+    if _cannot_collide(found.run.rows, keys):
+        return
     collides = ~found.holds_key(found.starts, keys)
     if (long := found.ends - found.starts > 1).any():
         collides[long] |= ~found.where(long).holds_key(found.ends[long] - 1, keys)
@@ -108,15 +134,26 @@ def _leave_out_other_keys(found: Stretches, keys: Sequence[pa.Array]) -> None:
         found.ends[collides] = mixed.bisect(0, keys, past_equal=True)
 
 
+def _cannot_collide(rows: pa.RecordBatch, keys: Sequence[pa.Array]) -> bool:
+    return hashing.is_one_to_one(keys) and hashing.is_one_to_one(rows.columns[: len(keys)])
+
+
 def read_all(
     layout: Layout, located: Sequence[Stretches], expired_before_us: int, keys: Sequence[pa.Array]
 ) -> Matches:
     """Read and net all the located rows, leaving out those that lack their probe's `keys`."""
     probes, rows, _ = _gather(layout, located, None)
-    sought = [take(key, probes) for key in keys]
-    if not (is_ours := kernels.equal(rows.columns[: len(keys)], sought, len(probes))).all():
-        probes, rows = probes[is_ours], take(rows, np.flatnonzero(is_ours))
-    order, differs = layout.sort(probes, rows, merging=False, skip_keys=True)
+    if not _cannot_collide(rows, keys):
+        sought = [take(key, probes) for key in keys]
+        if not (is_ours := kernels.equal(rows.columns[: len(keys)], sought, len(probes))).all():
+            probes, rows = probes[is_ours], take(rows, np.flatnonzero(is_ours))
+    order, ties = sorting.sort_integers(probes)
+    differs = np.ones(len(order), np.bool_)
+    if len(located) > 1:
+        # The rows that a probe found in a single run are already net and in order.
+        run_counts = np.bincount(np.concatenate([found.probes for found in located]))
+        ties = np.where(run_counts[ties] > 1, ties, np.arange(-len(ties), 0))
+        order, differs = layout.sort_ties(order, ties, rows)
     netted, sources = layout.net(rows, order, differs, expired_before_us)
     return Matches(probes[sources], netted)
 
@@ -133,7 +170,7 @@ def read_first(
     depth = max(limit, 1)
     while True:
         probes, rows, is_frontier = _gather(layout, located, depth)
-        order, differs = layout.sort(probes, rows, merging=True, skip_keys=True)
+        order, differs = layout.sort(probes, rows, skip_keys=True)
         # What is unread sorts after the frontier of its run, so only rows up to there are sure.
         ranks = np.cumsum(differs)
         frontiers = np.flatnonzero(is_frontier[order])

@@ -9,13 +9,13 @@ import pyarrow as pa
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import hashing
-from tailrace.dataflow.kernels.buffers import Bools
+from tailrace.dataflow.kernels.buffers import Bools, Int64s
 from tailrace.dataflow.kernels.hashing import ALL_HASHES, Hashes, HashRange
-from tailrace.worker.state import seek
+from tailrace.worker.state import ranks, seek
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.run import Run, merge
-from tailrace.worker.state.seek import Bound, Matches
+from tailrace.worker.state.seek import Bound, Matches, Stretches
 from tailrace.worker.state.timeline import Timeline
 
 # With this many time buckets or more, the insert buffer is at its largest.
@@ -134,15 +134,28 @@ class StateTable:
         Returns their rows, sorted by key number and then in the table's order, with each row's key
         number in `probes`. The rows of a key go from `lower` to `upper`, and are at most `limit`.
         """
-        runs = [run for bucket in self._settled().buckets for run in bucket.runs]
-        self._timeline.policy.probe_count += count
-        located = seek.locate(runs, hashing.hash_keys(keys, count))
+        located = self._locate(keys, count)
         if lower is None and upper is None and limit is None:
             return seek.read_all(self.layout, located, self._expired_before_us, keys)
         located = [seek.narrow(found, keys, lower, upper) for found in located]
         if limit is None:
             return seek.read_all(self.layout, located, self._expired_before_us, ())
         return seek.read_first(self.layout, located, self._expired_before_us, count, limit)
+
+    def weights_of(self, keys: Sequence[pa.Array], count: int) -> Int64s:
+        """The sum of each key's weights, without reading its rows. No row may have expired."""
+        located = [seek.narrow(found, keys, None, None) for found in self._locate(keys, count)]
+        return ranks.weights_in(located, count)
+
+    def select(self, keys: Sequence[pa.Array], places: Int64s) -> pa.RecordBatch:
+        """The row at a place, from 0, in each key's order. Its cost is logarithmic in their number.
+
+        A row takes as many places as its weight, and each place must be below `weights_of` its key.
+        """
+        located = self._locate(keys, len(places))
+        return ranks.select(
+            self.layout, [seek.narrow(f, keys, None, None) for f in located], places
+        )
 
     def scan(
         self,
@@ -199,6 +212,11 @@ class StateTable:
             if bucket.runs:
                 buckets.setdefault(bucket.earliest_us, []).extend(bucket.runs)
         return Contents(buckets, self.closed_until_us, self._expired_before_us)
+
+    def _locate(self, keys: Sequence[pa.Array], count: int) -> list[Stretches]:
+        runs = [run for bucket in self._settled().buckets for run in bucket.runs]
+        self._timeline.policy.probe_count += count
+        return seek.locate(runs, hashing.hash_keys(keys, count)) if runs else []
 
     def _settled(self) -> Timeline:
         self._flush()

@@ -44,7 +44,7 @@ class Timeline:
 
     def add(self, hashes: Hashes, rows: pa.RecordBatch, expired_before_us: int) -> None:
         """Make a run for each bucket. Merging and splitting are left to `compact`."""
-        order, differs = self._layout.sort(hashes, rows, merging=False)
+        order, differs = self._layout.sort(hashes, rows)
         for place, chosen in self._divide(rows, order):
             netted, sources = self._layout.net(
                 rows, order[chosen], differs[chosen], expired_before_us

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import pyarrow as pa
 from sqlglot import exp
 
+from tailrace.compiler.bind.aggregates.quantiles import quantiles_of
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.names import Bound, bound
 from tailrace.compiler.bind.expressions.python_calls import (
@@ -134,7 +136,12 @@ class Aggregates:
         return self._of_one_value(call, value)
 
     def add(
-        self, function: Function, argument: Scalar | None, kind: pa.DataType, distinct: bool = False
+        self,
+        function: Function,
+        argument: Scalar | None,
+        kind: pa.DataType,
+        distinct: bool = False,
+        quantiles: frozenset[Fraction] = frozenset(),
     ) -> Scalar:
         """Add an accumulator, unless there is an equal one, and return its value."""
         column = self._arguments.column_for(argument, f"{function}_argument") if argument else None
@@ -143,7 +150,10 @@ class Aggregates:
         output = Column(
             fingerprint, f"{function}_{column.name}" if column and is_named else function, kind
         )
-        self.accumulators.setdefault(output, Accumulator(function, column, output, distinct))
+        new = Accumulator(function, column, output, distinct, quantiles)
+        shared = self.accumulators.setdefault(output, new)
+        quantiles = quantiles and shared.quantiles and quantiles | shared.quantiles
+        self.accumulators[output] = replace(shared, quantiles=quantiles)
         return output.value
 
     def count(self, argument: Scalar | None = None, distinct: bool = False) -> Scalar:
@@ -258,8 +268,8 @@ class Aggregates:
         if call.name == "string_agg" or call.order:
             values = self._list(call, value, self._order(call), [value])
         else:
-            kept = self._kept(call, value)
-            values = self.add("list", kept, types.list_of(value.type), call.distinct)
+            kept, quantiles = self._kept(call, value), quantiles_of(call, value.type)
+            values = self.add("list", kept, types.list_of(value.type), call.distinct, quantiles)
         is_approximate = call.name == "approx_quantile"  # With every value at hand, it is exact.
         name = exp.Literal.string("quantile_cont" if is_approximate else call.name)
         leaf, constants = Bound(this=values), [each.copy() for each in call.arguments[1:]]

@@ -62,7 +62,7 @@ def test_sorting_and_comparing(type_name):
     lead, column, last = np.arange(ROWS) % 3, sample(type_name, ROWS), sample("BIGINT", ROWS, 1)
     for order, words in ORDERS.items():
         ranks = duckdb_ranks(f"lead, value {words}, last", lead=lead, value=column, last=last)
-        indices, differs = kernels.sort_rows(lead, [column, last], [order, Order()], merging=True)
+        indices, differs = kernels.sort_rows(lead, [column, last], [order, Order()])
         assert indices.tolist() == np.argsort(ranks, kind="stable").tolist()
         assert np.cumsum(differs).tolist() == ranks[indices].tolist()
 

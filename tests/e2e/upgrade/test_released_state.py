@@ -36,6 +36,8 @@ UPDATING = {name: STEPS[name] for name in ("aggregate", "count distinct", "two a
     "top n": STEPS["top n"],
     "mixed distinct": "SELECT k, count(*) AS n, count(DISTINCT v) AS d, sum(DISTINCT w) AS s, "
     "avg(x) AS a, median(v) AS m FROM src GROUP BY k",
+    "doubles": "SELECT k, round(stddev(x), 6) AS s, count(*) AS n, round(sum(x), 6) AS t, "
+    "round(corr(x, id), 6) AS c FROM src GROUP BY k",
     "left join": f"{PAIRS} LEFT JOIN {MATCH}",
     "joined totals": f"SELECT a.k, count(*) AS n FROM src a JOIN {MATCH} GROUP BY a.k",
     "keyed totals": "SELECT k, max(v) AS n, sum(x) AS s FROM keyed GROUP BY k",

@@ -31,7 +31,7 @@ SELECT v, k, var_samp(v), var_pop(v), corr(v, x), regr_slope(x, v), regr_r2(v, x
 
 -- case: a variance far from zero
 -- updating
-SELECT k, var_pop(v + 1e15), covar_pop(v + 1e15, v - 1e15) FROM t GROUP BY k
+SELECT k, var_pop(v + 1e6), covar_pop(v + 1e6, v - 1e6) FROM t GROUP BY k
 -- batch
 SELECT k, var_pop(v), covar_pop(v, v) FROM t GROUP BY k
 

@@ -206,4 +206,5 @@ def test_any_history_leaves_what_a_dictionary_holds(shape, seed, tmp_path):
 def test_keys_whose_hashes_collide_stay_apart(shape, hash_bits, tmp_path, monkeypatch):
     real_hash, kept_bits = hashing.hash_keys, np.uint64(2**64 - 2 ** (64 - hash_bits))
     monkeypatch.setattr(hashing, "hash_keys", lambda *keys: real_hash(*keys) & kept_bits)
+    monkeypatch.setattr(hashing, "is_one_to_one", lambda keys: not keys)
     History(shape, 100 + hash_bits, tmp_path).play(60)

@@ -1,8 +1,8 @@
 """The state of GROUP BY's accumulators.
 
-Most are one value for each group, in `Totals`. One that retractions or rounding would spoil has a
-table of its own, as a `GroupValues`. Its result depends only on what that table holds, so reading
-it before a change gives exactly what was emitted after the last one.
+Most are one value for each group, in `Totals`. One that needs every value, or that retractions
+would spoil, has a table of its own, as a `GroupValues`. Each result depends only on what its table
+holds, so reading it before a change gives exactly what was emitted after the last one.
 """
 
 from abc import ABC, abstractmethod
@@ -24,6 +24,9 @@ from tailrace.worker.state.table import StateTable
 
 Keys = Sequence[pa.Array]
 OpenTable = Callable[[Layout], StateTable]
+
+# Reading this many values of a group costs less than searching among them.
+LONGEST_WHOLE_LIST = 128
 
 
 class GroupValues(ABC):
@@ -59,16 +62,67 @@ class Multiset(GroupValues):
         is_extreme = self._function in (Accumulator.MIN, Accumulator.MAX)
         probes, rows = self._table.seek(keys, count, limit=1 if is_extreme else None)
         values, weights = rows.columns[-2], buffers.numbers(rows.columns[-1])
-        if not is_extreme:
-            copies = np.repeat(np.arange(len(probes)), np.maximum(weights, 0))
-            probes, labels = np.unique(probes[copies], return_inverse=True)
-            groups = kernels.Labels(labels, len(probes))
-            values = aggregates.aggregate(self._function, take(values, copies), groups)
-        return scattered(values, probes, count).cast(self._result_type)
+        if is_extreme:
+            return scattered(values, probes, count).cast(self._result_type)
+        copies, _ = buffers.spread(weights, np.maximum(weights, 0))
+        items = values if (weights == 1).all() else take(values, copies)
+        lists = aggregates.as_lists(items, np.bincount(probes[copies], minlength=count))
+        return lists.cast(self._result_type)
 
     def add(self, keys: Keys, groups: Int64s, values: pa.Array, weights: Int64s) -> None:
         columns = [*(take(key, groups) for key in keys), values]
         self._table.add(Changes(columns, weights))
+
+
+class Quantiles(Multiset):
+    """A list of which only some quantiles are asked. A large group gets a short stand-in.
+
+    Where a quantile lies between two values depends only on the length modulo the denominator. So
+    the stand-in has such a length, with the group's own two values on either side of each quantile.
+    """
+
+    def __init__(
+        self,
+        open_table: OpenTable,
+        key_types: Sequence[pa.DataType],
+        plan: Accumulator,
+        value_type: pa.DataType,
+        result_type: pa.DataType,
+    ) -> None:
+        super().__init__(open_table, key_types, Accumulator.LIST, value_type, result_type)
+        self._numerators = np.array(plan.quantile_numerators, np.int64)
+        self._denominator = plan.quantile_denominator
+
+    def read(self, keys: Keys, count: int) -> pa.Array:
+        sizes = self._table.weights_of(keys, count)
+        is_large = sizes > max(3 * self._denominator, LONGEST_WHOLE_LIST)
+        if not is_large.any():
+            return super().read(keys, count)
+        small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large)
+        lists = [
+            super().read([take(key, small) for key in keys], len(small)),
+            self._stand_ins(keys, large, sizes[large]),
+        ]
+        return scattered(pa.concat_arrays(lists), np.append(small, large), count)
+
+    def _stand_ins(self, keys: Keys, chosen: Int64s, sizes: Int64s) -> pa.Array:
+        # At this length, no two quantiles share a place.
+        lengths = (sizes - 1) % self._denominator + 1 + 2 * self._denominator
+        places, own_places = self._places(sizes), self._places(lengths)
+        sought = [take(key, np.repeat(chosen, places.shape[1])) for key in keys]
+        values = self._table.select(sought, places.ravel()).columns[-2]
+        own_places[:, 0] = 0  # Each value also fills the places up to the next.
+        copies = np.diff(own_places, append=lengths[:, np.newaxis]).ravel()
+        items = take(values, np.repeat(np.arange(len(values)), copies))
+        return aggregates.as_lists(items, lengths).cast(self._result_type)
+
+    def _places(self, lengths: Int64s) -> Int64s:
+        """For each list, the place at or before each quantile, and the one after that."""
+        lasts = lengths[:, np.newaxis] - 1
+        before = np.repeat(lasts * self._numerators // self._denominator, 2, axis=1)
+        before[:, 1::2] += 1
+        places: Int64s = np.minimum(before, lasts)
+        return places
 
 
 class Bits(Multiset):
@@ -177,9 +231,12 @@ class Moments(_ExactSums):
 
 def scattered(values: pa.Array, places: Int64s, count: int) -> pa.Array:
     """A column of `count` rows with these values at these places, and NULL at the others."""
+    if not len(values):
+        return pa.nulls(count, values.type)
     indices = np.full(count, -1)
     indices[places] = np.arange(len(places))
-    return values.take(column_of(np.maximum(indices, 0), pa.int64(), indices >= 0))
+    is_present = None if len(places) == count else indices >= 0
+    return values.take(column_of(np.maximum(indices, 0), pa.int64(), is_present))
 
 
 class Totals:

@@ -1,0 +1,40 @@
+"""Packed sorts against NumPy's plain ones, on values whose bits do not all fit a word."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tailrace.dataflow.kernels import rows as kernels
+from tailrace.dataflow.kernels import sorting
+
+COUNT = 5000
+RANDOM = np.random.default_rng(0)
+EXTREMES = np.array([-(2**63), -1, 0, 2**63 - 1])
+VALUES = {
+    "few": RANDOM.integers(-3, 3, COUNT),
+    "any": RANDOM.integers(-(2**63), 2**63, COUNT),
+    "close beside an outlier": np.append(RANDOM.integers(0, 50, COUNT - 1), 2**62),
+    "extremes": RANDOM.choice(EXTREMES, COUNT) ^ RANDOM.integers(0, 4, COUNT),
+    "unsigned": RANDOM.integers(0, 2**64, COUNT, np.uint64) | np.uint64(2**63 - 2**5),
+    "narrow": RANDOM.integers(-128, 128, COUNT, np.int8),
+    "sorted": np.arange(COUNT) // 3,
+    "equal": np.zeros(COUNT, np.int64),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_integers_sort_stably(name):
+    order, in_order = sorting.sort_integers(VALUES[name])
+    assert order.tolist() == np.argsort(VALUES[name], kind="stable").tolist()
+    assert in_order.tolist() == sorted(VALUES[name].tolist())
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("tie_count", [1, 7, 3000])
+@pytest.mark.parametrize("name", VALUES)
+def test_ties_are_broken_stably(name, tie_count, descending):
+    leading, values = np.arange(COUNT) * 31 % tie_count, VALUES[name]
+    order, differs = kernels.sort_rows(leading, [pa.array(values)], [kernels.Order(descending)])
+    assert order.tolist() == np.lexsort((~values if descending else values, leading)).tolist()
+    rows = list(zip(leading[order].tolist(), values[order].tolist(), strict=True))
+    assert differs.tolist() == [True, *map(tuple.__ne__, rows, rows[1:])]
