@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from tailrace.dataflow.kernels.buffers import spread
 from tailrace.dataflow.kernels.hashing import hash_keys
+from tailrace.dataflow.kernels.sorting import sort_integers
 from tailrace.dataflow.plan.schemas import batch_of
 
 
@@ -32,16 +34,14 @@ class IndexedRows(Lookup):
         self, rows: pa.RecordBatch, key_columns: Sequence[str], columns: Sequence[str]
     ) -> None:
         hashes = hash_keys([rows[name] for name in key_columns], rows.num_rows)
-        self._order = np.argsort(hashes, kind="stable")
-        self._hashes = hashes[self._order]
+        self._order, self._hashes = sort_integers(hashes)
         self._rows = rows.select(list(columns))
 
     def fetch(self, keys: pa.RecordBatch) -> pa.RecordBatch:
-        # Two keys with one hash must not bring their rows twice.
-        wanted = np.unique(hash_keys(keys.columns, keys.num_rows))
-        starts = np.searchsorted(self._hashes, wanted, side="left")
-        counts = np.searchsorted(self._hashes, wanted, side="right") - starts
-        places = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-        found = self._order[places]
+        wanted = np.sort(hash_keys(keys.columns, keys.num_rows))
+        starts = self._hashes.searchsorted(wanted)
+        counts = self._hashes.searchsorted(wanted, "right") - starts
+        counts[1:] *= wanted[1:] != wanted[:-1]  # Two keys with one hash bring their rows once.
+        found = self._order[spread(starts, counts)[1]]
         columns = [column.take(found) for column in self._rows.columns]
         return batch_of(columns, self._rows.schema, len(found))

@@ -1,6 +1,6 @@
 """Arrow columns as NumPy arrays and back, without copying where the layout allows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,13 @@ def validity(column: pa.Array) -> Bools | None:
 
 def as_bools(column: pa.Array) -> Bools:
     """A boolean column with no NULLs as a NumPy array."""
-    return np.asarray(column.to_numpy(zero_copy_only=False))
+    if not len(column):
+        return np.empty(0, np.bool_)
+    skipped, first = divmod(column.offset, 8)
+    packed = np.frombuffer(column.buffers()[1], np.uint8, offset=skipped)
+    return np.unpackbits(packed, count=first + len(column), bitorder="little")[first:].view(
+        np.bool_
+    )
 
 
 def raw_values(column: pa.Array, dtype: npt.DTypeLike) -> Numbers:
@@ -59,7 +65,7 @@ def numbers(column: pa.Array) -> Numbers:
     """The values of a column whose type `is_number`. What lies under a NULL is arbitrary."""
     kind = column.type
     if pa.types.is_boolean(kind):
-        return as_bools(column.fill_null(False)).view(np.int8)
+        return as_bools(column.fill_null(False) if column.null_count else column).view(np.int8)
     letter = (
         "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
     )
@@ -106,6 +112,18 @@ def take(rows: Any, indices: Int64s) -> Any:
     return rows.take(column_of(indices, pa.int64()))
 
 
+def take_or_slice(columns: Sequence[pa.Array], indices: Int64s) -> list[pa.Array]:
+    """Some rows of columns, which are not copied if they are a long, unbroken stretch.
+
+    A short slice would keep all the other rows in memory.
+    """
+    count = len(indices)
+    is_long = columns and count and 20 * count >= len(columns[0])
+    if is_long and indices[-1] - indices[0] == count - 1 and (np.diff(indices) == 1).all():
+        return [column.slice(indices[0], count) for column in columns]
+    return [take(column, indices) for column in columns]
+
+
 def spread(starts: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
     """Count up from each start. Returns whose each number is, and the numbers.
 
@@ -122,6 +140,11 @@ def spread(starts: Int64s, counts: Int64s) -> tuple[Int64s, Int64s]:
 
 def spread_in_parts(counts: Int64s, part_size: int) -> Iterator[tuple[Int64s, Int64s]]:
     """Like `spread` from 0, but cut by output row, since a single count may be in the millions."""
+    if counts.max(initial=0) <= 1:
+        owners = np.flatnonzero(counts != 0)
+        for start in range(0, len(owners), part_size):
+            yield (part := owners[start : start + part_size]), np.zeros_like(part)
+        return
     ends = np.cumsum(counts)
     starts = ends - counts
     for start in range(0, int(ends[-1]) if len(ends) else 0, part_size):

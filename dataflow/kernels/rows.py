@@ -21,6 +21,7 @@ from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of,
 from tailrace.dataflow.kernels.sorting import stable_order as stable_order
 
 _INT64_MAX = 2**63 - 1
+_SAMPLE_ROWS = 2000
 _INT64, _TEXT = pa.int64(), pa.string()
 
 
@@ -122,35 +123,41 @@ def value_codes(column: pa.Array, limit: int, order: Order | None) -> tuple[Int6
     """
     column = _comparable(column)
     valid = buffers.validity(column)
-    present = column if valid is None else column.drop_null()
-    if not len(present):
-        return np.zeros(len(column), np.int64), 1
-    codes, bound = _codes_without_nulls(present, limit - 1, ordered=order is not None)
+    if valid is not None:
+        if not valid.any():
+            return np.zeros(len(column), np.int64), 1
+        column = column.fill_null(column[int(valid.argmax())])  # Any value but a new one will do.
+    codes, bound = _codes_without_nulls(column, limit - 1, ordered=order is not None)
     descending, nulls_first = order or ASCENDING
     if descending:
         codes = bound - 1 - codes
     if valid is None:
         return codes, bound
-    with_nulls = np.full(len(column), 0 if nulls_first else bound)
-    with_nulls[valid] = codes + nulls_first
-    return with_nulls, bound + 1
+    return (codes + 1) * valid if nulls_first else (codes - bound) * valid + bound, bound + 1
 
 
 def _codes_without_nulls(column: pa.Array, limit: int, ordered: bool) -> tuple[Int64s, int]:
-    if pa.types.is_int64(column.type):
+    if column.type == _INT64:
         values = buffers.numbers(column)
         least, most = int(values.min()), int(values.max())
         if most - least < limit:
             return values - least, most - least + 1
-        if ordered:
-            distinct, ranks = np.unique(values, return_inverse=True)
-            return ranks, len(distinct)
+        if ordered or _has_many_values(values):
+            return sorting.dense_ranks(values)
     encoded = column.dictionary_encode()
     codes = buffers.numbers(encoded.indices).astype(np.int64)
     if ordered:
         ranks = buffers.numbers(pc.rank(encoded.dictionary)).view(np.int64) - 1
         codes = ranks[codes]
     return codes, len(encoded.dictionary)
+
+
+def _has_many_values(values: Int64s) -> bool:
+    """Whether a hash table of them would outgrow the cache, so that sorting them is quicker."""
+    if len(values) < _SAMPLE_ROWS**2 // 100:
+        return False
+    sample = np.sort(values[:: len(values) // _SAMPLE_ROWS])
+    return bool(np.count_nonzero(sample[1:] == sample[:-1]) < _SAMPLE_ROWS // 50)
 
 
 def _sort_codes(column: pa.Array, order: Order) -> tuple[Numbers, int]:
@@ -350,6 +357,11 @@ class Spans:
     def listed(self) -> tuple[Int64s, Int64s]:
         groups, rows = buffers.spread(self.starts, self.sizes())
         return rows, groups
+
+    def search(self, values: Numbers, sought: Numbers, *, past_equal: bool) -> Int64s:
+        """Where a value would go in each span, within which `values` ascend."""
+        test = np.less_equal if past_equal else np.less
+        return sorting.bisect(self.starts, self.ends, lambda at, of: test(values[at], sought[of]))
 
 
 def group(columns: Sequence[pa.Array], row_count: int) -> Labels:

@@ -1,8 +1,10 @@
-"""Stable sorts of integers.
+"""Stable sorts of integers, and searches in what is sorted.
 
 NumPy sorts values three times as fast as it finds their order. So each sort here packs a value's
 leading bits and its row's number into one word, and sorts the words.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -78,6 +80,36 @@ def break_ties(indices: Int64s, differs: Bools, tied: Int64s, codes: Numbers, bi
         # The bits that did not fit decide among the rows that still tie.
         left = tied_places(starts)
         tied, codes = tied[left], codes[order[left]] & ((1 << bits) - 1)
+
+
+def dense_ranks(values: Numbers) -> tuple[Int64s, int]:
+    """Number some integers' distinct values from 0, in order. Also returns how many there are."""
+    order, in_order = sort_integers(values)
+    steps = np.zeros(len(values), np.int64)
+    np.cumsum(in_order[1:] != in_order[:-1], out=steps[1:])
+    ranks = np.empty_like(steps)
+    ranks[order] = steps
+    return ranks, int(steps[-1]) + 1 if len(steps) else 0
+
+
+def bisect(starts: Int64s, ends: Int64s, precedes: Callable[[Int64s, Int64s], Bools]) -> Int64s:
+    """Make a binary search in each stretch, for its first row that does not precede the target.
+
+    `precedes` is given some rows, and the number of the search that each is tested for.
+    """
+    places, unsure = starts.copy(), np.flatnonzero(starts < ends)
+    lows, highs = starts[unsure], ends[unsure]
+    while len(unsure):
+        middles = (lows + highs) >> 1
+        is_before = precedes(middles, unsure)
+        # Arithmetic, since a choice that cannot be predicted costs several times as much.
+        lows += (middles + 1 - lows) * is_before
+        highs = middles + (highs - middles) * is_before
+        if not (is_open := lows < highs).all():
+            places[unsure] = lows
+            left = np.flatnonzero(is_open)
+            unsure, lows, highs = unsure[left], lows[left], highs[left]
+    return places
 
 
 def _sort_packed(codes: Numbers, bits: int) -> tuple[Int64s, Numbers]:

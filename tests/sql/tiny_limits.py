@@ -6,7 +6,7 @@ from unittest import mock
 from tailrace.dataflow.kernels import sorting
 from tailrace.worker.operators import base, batching
 from tailrace.worker.operators.aggregate import accumulators
-from tailrace.worker.operators.join import pairing
+from tailrace.worker.operators.join import interval, pairing
 from tailrace.worker.operators.scalar import unnest
 from tailrace.worker.operators.window import assign, window_aggregate
 from tailrace.worker.state import ranks
@@ -40,7 +40,7 @@ def tiny_limits():
         (base, "PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),
     ]
-    for module in (assign, base, pairing, unnest, window_aggregate):
+    for module in (assign, base, interval, pairing, unnest, window_aggregate):
         replacements.append((module, "MAX_BATCH_ROWS", _BATCH_ROWS))
     with contextlib.ExitStack() as patches:
         for replacement in replacements:

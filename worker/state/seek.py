@@ -48,35 +48,23 @@ class Stretches:
     def bisect(self, first_column: int, values: Sequence[pa.Array], *, past_equal: bool) -> Int64s:
         """Where each probe's values would go in its stretch."""
         precedes = self._test_of_place(first_column, values, past_equal)
-        places = self.starts.copy()
-        unsure = np.flatnonzero(self.starts < self.ends)
-        lows, highs, probes = self.starts[unsure], self.ends[unsure], self.probes[unsure]
-        while len(unsure):
-            middles = (lows + highs) >> 1
-            is_before = precedes(middles, probes)
-            lows = np.where(is_before, middles + 1, lows)
-            highs = np.where(is_before, highs, middles)
-            if not (is_open := lows < highs).all():
-                places[unsure] = lows
-                left = np.flatnonzero(is_open)
-                unsure, lows, highs, probes = unsure[left], lows[left], highs[left], probes[left]
-        return places
+        return sorting.bisect(self.starts, self.ends, precedes)
 
     def _test_of_place(
         self, first_column: int, values: Sequence[pa.Array], past_equal: bool
     ) -> Callable[[Int64s, Int64s], Bools]:
-        """A function that says which of some rows go before the values of their probes."""
+        """A function that says which rows go before the values sought in their stretches."""
         compared = slice(first_column, first_column + len(values))
         columns, orders = self.run.rows.columns[compared], self.run.layout.sort_orders[compared]
         is_plain = len(values) == 1 and not (columns[0].null_count or values[0].null_count)
         if is_plain and kernels.has_ordinals(values[0].type) and values[0].type == columns[0].type:
             tests = _DESCENDING_TESTS if orders[0].descending else _ASCENDING_TESTS
-            test, sought = tests[past_equal], kernels.ordinals(values[0])
-            return lambda rows, probes: test(kernels.ordinals(columns[0], rows), sought[probes])
+            test, sought = tests[past_equal], kernels.ordinals(values[0], self.probes)
+            return lambda rows, owners: test(kernels.ordinals(columns[0], rows), sought[owners])
 
-        def precedes(rows: Int64s, probes: Int64s) -> Bools:
+        def precedes(rows: Int64s, owners: Int64s) -> Bools:
             stored = [take(column, rows) for column in columns]
-            sought = [take(column, probes) for column in values]
+            sought = [take(column, self.probes[owners]) for column in values]
             return kernels.compare(stored, sought, orders, len(rows)) < int(past_equal)
 
         return precedes

@@ -9,8 +9,9 @@ import pyarrow as pa
 from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import hashing
-from tailrace.dataflow.kernels.buffers import Bools, Int64s
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_microseconds
 from tailrace.dataflow.kernels.hashing import ALL_HASHES, Hashes, HashRange
+from tailrace.dataflow.kernels.rows import ASCENDING
 from tailrace.worker.state import ranks, seek
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.limits import Limits
@@ -134,7 +135,7 @@ class StateTable:
         Returns their rows, sorted by key number and then in the table's order, with each row's key
         number in `probes`. The rows of a key go from `lower` to `upper`, and are at most `limit`.
         """
-        located = self._locate(keys, count)
+        located = self._locate(keys, count, *self._times_within(lower, upper))
         if lower is None and upper is None and limit is None:
             return seek.read_all(self.layout, located, self._expired_before_us, keys)
         located = [seek.narrow(found, keys, lower, upper) for found in located]
@@ -213,8 +214,24 @@ class StateTable:
                 buckets.setdefault(bucket.earliest_us, []).extend(bucket.runs)
         return Contents(buckets, self.closed_until_us, self._expired_before_us)
 
-    def _locate(self, keys: Sequence[pa.Array], count: int) -> list[Stretches]:
-        runs = [run for bucket in self._settled().buckets for run in bucket.runs]
+    def _times_within(self, lower: Bound | None, upper: Bound | None) -> tuple[int, int]:
+        """A start and an end between which the rows within these bounds have their times."""
+        layout, start_us, end_us = self.layout, times.BEGINNING, times.END
+        if layout.time_column == layout.key_count and layout.orders[:1] == (ASCENDING,):
+            if lower and lower.columns:
+                start_us = int(as_microseconds(lower.columns[0]).min(initial=times.END))
+            if upper and upper.columns and not upper.columns[0].null_count:
+                end_us = int(as_microseconds(upper.columns[0]).max(initial=times.BEGINNING)) + 1
+        return start_us, end_us
+
+    def _locate(
+        self,
+        keys: Sequence[pa.Array],
+        count: int,
+        start_us: int = times.BEGINNING,
+        end_us: int = times.END,
+    ) -> list[Stretches]:
+        runs = self._settled().runs_during(start_us, end_us)
         self._timeline.policy.probe_count += count
         return seek.locate(runs, hashing.hash_keys(keys, count)) if runs else []
 

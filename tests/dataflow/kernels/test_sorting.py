@@ -38,3 +38,11 @@ def test_ties_are_broken_stably(name, tie_count, descending):
     assert order.tolist() == np.lexsort((~values if descending else values, leading)).tolist()
     rows = list(zip(leading[order].tolist(), values[order].tolist(), strict=True))
     assert differs.tolist() == [True, *map(tuple.__ne__, rows, rows[1:])]
+
+
+@pytest.mark.parametrize("distinct_count", [50, 45_000])
+def test_scattered_integers_group_alike_by_hashing_and_by_sorting(distinct_count):
+    codes = RANDOM.integers(distinct_count, size=50_000)
+    groups = kernels.group([pa.array(codes * 2**40, mask=codes == 7)], len(codes))
+    assert groups.count == len(set(codes))
+    assert (codes[groups.members()][groups.labels] == codes).all()

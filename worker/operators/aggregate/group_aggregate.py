@@ -1,6 +1,7 @@
 """GROUP BY without a window: a partial aggregate before the shuffle, and the final one after it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,7 +27,8 @@ from tailrace.worker.operators.aggregate.accumulators import (
     Totals,
 )
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows
-from tailrace.worker.operators.batching import BatchingOperator, Keyed
+from tailrace.worker.operators.batching import Keyed
+from tailrace.worker.operators.rank.staging import StagingOperator
 from tailrace.worker.operators.shrinking import Shrinking
 
 
@@ -50,11 +52,13 @@ class PartialAggregate(Operator):
         yield Rows(batch_of([*keys, *totals], self._schema, groups.count))
 
 
-class GroupAggregate(BatchingOperator):
+class GroupAggregate(StagingOperator):
     """Keeps each group's accumulators. When they change, it retracts the row and emits anew."""
 
     def __init__(self, node: Node, context: Context) -> None:
-        super().__init__(node, context)
+        # Staging costs memory, which only an aggregate that stores its values takes anyway.
+        stores_values = any(table.HasField("result") for table in node.state.spec.tables)
+        super().__init__(node, context if stores_values else replace(context, staged_bytes=0))
         self._plan = plan = node.group_aggregate
         self._retracts = context.inputs[0].updating
         self._input_types = context.input_types()

@@ -9,9 +9,11 @@ from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels.buffers import as_microseconds, column_of
 from tailrace.dataflow.kernels.rows import Spans
+from tailrace.dataflow.kernels.sorting import sort_integers
 from tailrace.protos import plan_pb2 as pb
-from tailrace.worker.operators.base import Context, Rows, rows_before
+from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Rows, rows_before
 from tailrace.worker.operators.batching import Keyed
+from tailrace.worker.operators.join.pairing import spans_by_label
 from tailrace.worker.operators.join.regular import Join, SideRows
 from tailrace.worker.state.seek import Bound
 
@@ -26,6 +28,18 @@ class IntervalJoin(Join):
         lower_us, upper_us = node.join.interval.lower_us, node.join.interval.upper_us
         self._reaches = [(lower_us, upper_us), (-upper_us, -lower_us)]
         """From the time of a row of each side, to those of the rows that it may match."""
+
+    def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
+        """A backlog goes a stretch of time at a time, so that each seek meets few time buckets."""
+        times_us = as_microseconds(changes.columns[self._key_count])
+        lower_us, upper_us = self._reaches[port]
+        reach_count = (int(times_us.max()) - int(times_us.min())) // max(upper_us - lower_us, 1)
+        part_count = min(len(changes) // MAX_BATCH_ROWS, reach_count)
+        if part_count <= 1:
+            yield from super().apply(port, changes)
+            return
+        for part in np.array_split(sort_integers(times_us)[0], part_count):
+            yield from super().apply(port, changes.take(part))
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         yield from self.flush(is_consistent=False)
@@ -61,9 +75,11 @@ class IntervalJoin(Join):
         lower = Bound([column_of(groups.reduce(np.minimum, firsts, times.END), kind)])
         upper = Bound([column_of(groups.reduce(np.maximum, lasts, times.BEGINNING), kind)])
         probes, rows = theirs.table.seek(keyed.keys, groups.count, lower=lower, upper=upper)
-        # With times as ranks, a key and a time make one number that can be searched for.
-        instants, ranks = np.unique(as_microseconds(rows[self._key_count]), return_inverse=True)
-        places, bases = probes * (len(instants) + 1) + ranks, groups.labels * (len(instants) + 1)
-        starts = places.searchsorted(bases + instants.searchsorted(firsts))
-        ends = places.searchsorted(bases + instants.searchsorted(lasts, "right"))
-        return theirs.parse(rows), Spans(starts, np.maximum(ends, starts))
+        spans, their_times = (
+            spans_by_label(probes, groups.labels),
+            as_microseconds(rows[self._key_count]),
+        )
+        spans = Spans(spans.search(their_times, firsts, past_equal=False), spans.ends)
+        return theirs.parse(rows), Spans(
+            spans.starts, spans.search(their_times, lasts, past_equal=True)
+        )

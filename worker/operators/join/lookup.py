@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import Int64s, take
+from tailrace.dataflow.kernels.buffers import Int64s, take, take_or_slice
+from tailrace.dataflow.kernels.sorting import sort_integers
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Operator, Rows
@@ -39,18 +40,19 @@ class _Lookup(Operator):
         """The table's rows, and the numbers of each matching pair, in the batch's order."""
         ours, count = batch.columns, batch.num_rows
         keys = ours[: len(self._keys)]
-        members = kernels.group(keys, count).members()
-        members = members[self._pairing.can_match(ours, count)[members]]
-        if not len(members):
+        groups = kernels.group(keys, count)
+        keys = [take(key, groups.members()) for key in keys]
+        asked = np.flatnonzero(self._pairing.can_match(keys, groups.count))
+        if not len(asked):
             return [pa.nulls(0, kind) for kind in self._types], iter(())
-        found = self._lookup.fetch(pa.record_batch([take(k, members) for k in keys], self._keys))
+        found = self._lookup.fetch(pa.record_batch(take_or_slice(keys, asked), self._keys))
         both = [pa.concat_arrays(pair) for pair in zip(keys, found.columns, strict=False)]
-        labels = kernels.group(both, count + found.num_rows).labels
+        labels = kernels.group(both, groups.count + found.num_rows).labels
         # A lookup may return more than was asked for, but a NULL key matches nothing.
         usable = np.flatnonzero(self._pairing.can_match(found.columns, found.num_rows))
-        order = usable[np.argsort(labels[count:][usable], kind="stable")]
-        theirs = take(found, order).columns
-        candidates = spans_by_label(labels[count:][order], labels[:count])
+        order, in_order = sort_integers(labels[groups.count :][usable])
+        theirs = take_or_slice(found.columns, usable[order])
+        candidates = spans_by_label(in_order, labels[groups.labels])
         return theirs, self._pairing.matches(0, ours, theirs, candidates)
 
 

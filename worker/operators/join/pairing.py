@@ -6,7 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, as_bools, spread_in_parts, take
+from tailrace.dataflow.kernels.buffers import (
+    Bools,
+    Int64s,
+    as_bools,
+    spread_in_parts,
+    take_or_slice,
+)
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.dataflow.text import shorten
 from tailrace.protos import plan_pb2 as pb
@@ -102,7 +108,7 @@ def spans_by_label(sorted_labels: Int64s, labels: Int64s) -> Spans:
     """Find, for each label, the stretch of `sorted_labels` that has it."""
     counts = np.bincount(sorted_labels, minlength=int(labels.max(initial=0)) + 1)
     ends = np.cumsum(counts)
-    return Spans((ends - counts)[labels], ends[labels])
+    return Spans((ends - counts).take(labels), ends.take(labels))
 
 
 def _picks(port: int, ours: tuple[Columns, Int64s], theirs: tuple[Columns, Int64s]) -> Picks:
@@ -110,4 +116,8 @@ def _picks(port: int, ours: tuple[Columns, Int64s], theirs: tuple[Columns, Int64
 
 
 def _gathered(picks: Picks, wanted: Sequence[pb.Join.Column]) -> list[pa.Array]:
-    return [take(picks[each.port][0][each.place], picks[each.port][1]) for each in wanted]
+    taken = [
+        iter(take_or_slice([columns[each.place] for each in wanted if each.port == port], rows))
+        for port, (columns, rows) in enumerate(picks)
+    ]
+    return [next(taken[each.port]) for each in wanted]

@@ -15,7 +15,7 @@ from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows, rows_before
 from tailrace.worker.operators.batching import BatchingOperator, Keyed
-from tailrace.worker.operators.join.pairing import Pairing
+from tailrace.worker.operators.join.pairing import Pairing, spans_by_label
 from tailrace.worker.rejects.policy import show_row
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.seek import Bound
@@ -163,13 +163,9 @@ class Versions:
         asked_us -= self._plan.as_of.excludes_equal_time
         probes, versions = self._read(keyed, asked_us)
         self._prune(probes, versions, keyed.groups.reduce(np.maximum, asked_us, times.BEGINNING))
-        # With times as ranks, a key and a time make one number that can be searched for.
-        instants, ranks = np.unique(self.times_of(versions), return_inverse=True)
-        step = len(instants) + 1
-        ends = (probes * step + ranks).searchsorted(
-            labels * step + instants.searchsorted(asked_us, "right")
-        )
-        has_version = ends > probes.searchsorted(labels)
+        spans = spans_by_label(probes, labels)
+        ends = spans.search(self.times_of(versions), asked_us, past_equal=True)
+        has_version = ends > spans.starts
         if self._plan.as_of.has_deletions:
             has_version &= np.append(False, as_bools(versions.columns[-1]))[ends]
         is_matched = np.zeros(len(rows), np.bool_)
