@@ -23,7 +23,7 @@ SAMPLE_BYTES = 64 << 10
 FILE_NOT_UTF8 = f"{NOT_UTF8}; if the input has another encoding, set the option 'encoding'"
 
 _SMALL_BYTES = 16 << 10  # Below this, the number of calls matters more than their speed.
-_SCAN_BYTES = 2 << 20  # Small enough for a comparison's result to stay in the cache.
+_SCAN_BYTES = 256 << 10  # Small enough for a comparison's result to stay in the cache.
 
 
 class Layout(ABC):
@@ -102,15 +102,24 @@ def line_ends(data: bytes, newline: bytes, final: bool) -> Indices:
     if len(data) <= _SMALL_BYTES:
         ends: Indices = (np.frombuffer(data, np.uint8) == newline[0]).nonzero()[0] + 1
     else:
-        bits = _newline_bits(data, newline)
-        octets = np.flatnonzero(bits != 0)
-        found = np.flatnonzero(np.unpackbits(bits[octets]).view(np.bool_))
-        ends = (octets[found >> 3] << 3) + (found & 7) + 1
+        ends = _set_bits(_newline_bits(data, newline)) + 1
     return np.append(ends, len(data)) if final and data and not data.endswith(newline) else ends
 
 
+def _set_bits(bits: npt.NDArray[np.uint8]) -> Indices:
+    words = bits.view("<u8")
+    places = np.flatnonzero(words != 0)
+    words = words[places]
+    if np.bitwise_count(words).max(initial=0) <= 1:  # No line is shorter than a word.
+        return (places << 6) + np.bitwise_count(words - 1)
+    octets = np.flatnonzero(bits != 0)
+    found = np.flatnonzero(np.unpackbits(bits[octets], bitorder="little").view(np.bool_))
+    return (octets[found >> 3] << 3) + (found & 7)
+
+
 def _newline_bits(data: bytes | memoryview, newline: bytes) -> npt.NDArray[np.uint8]:
-    """A bit for each byte, which leaves an eighth as much to search."""
+    """A bit for each byte, which leaves an eighth as much to search. They fill whole words."""
     view = np.frombuffer(data, np.uint8)
     parts = np.split(view, range(_SCAN_BYTES, len(view), _SCAN_BYTES))
-    return np.concatenate([np.packbits(part == newline[0]) for part in parts])
+    packed = [np.packbits(part == newline[0], bitorder="little") for part in parts]
+    return np.concatenate([*packed, np.zeros(-sum(map(len, packed)) % 8, np.uint8)])

@@ -4,7 +4,7 @@ DuckDB parses, but hands every value over as text: its own conversions round 1.7
 a wrong type into NULL.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import duckdb
 import numpy as np
@@ -24,6 +24,8 @@ EXACT_KEY = b"tailrace.exact"
 
 LONG_NUMBER = r"-?\d[\d.]{15,}(?:[eE][+-]?\d+)?"
 """The parser reads a fraction as a float, which is exact up to 15 digits."""
+# In a number of this many digits, a float's error is a small part of the last one.
+_SAFE_DIGITS = 14
 
 
 def is_json(text: pa.Array) -> Mask:
@@ -109,7 +111,8 @@ def read_objects(
     members, parsed = member_texts(objects, names, declared, exact)
     texts = list(members)
     decimals = [place for place, field in enumerate(fields) if holds_decimal(field.type)]
-    if decimals and (long := has_long_number(objects) & parsed).any():
+    long = _may_be_rounded(objects, [(fields[place], texts[place]) for place in decimals])
+    if long.any():
         quoted = quote_long_numbers(only(objects, long))
         members, _ = member_texts(quoted, [names[place] for place in decimals], declared, exact)
         for place, member in zip(decimals, members, strict=True):
@@ -119,6 +122,41 @@ def read_objects(
         for text, field in zip(texts, fields, strict=True)
     ]
     return columns, parsed
+
+
+def _may_be_rounded(objects: pa.Array, members: Sequence[tuple[pa.Field, pa.Array]]) -> Mask:
+    """A mask of the objects in which the parser may have changed a decimal in one of these members.
+
+    Searching whole objects costs as much as parsing them, so the members' own text comes first.
+    """
+    is_doubtful = np.zeros(len(objects), np.bool_)
+    for field, text in members:
+        is_doubtful |= as_mask(text.is_valid()) & ~_is_surely_exact(text, field.type)
+    if not is_doubtful.any():
+        return is_doubtful
+    keys = [key for field, _ in members for key in _keys_of_decimals(field)]
+    # A key with an escape or a letter beyond ASCII may be another spelling of any of them.
+    key = rf'(?:"(?i:{"|".join(keys)})|(?:\\.|[^\x00-\x7f])[^"]*)"'
+    before = r"[:,\[]" if "" in keys else rf"{key}\s*:"
+    return matches(only(objects, is_doubtful), rf"{before}\s*{LONG_NUMBER}")
+
+
+def _is_surely_exact(text: pa.Array, target: pa.DataType) -> Mask:
+    """Where digits that the parser dropped would have been rounded away at this scale too."""
+    if not pa.types.is_decimal(target) or target.scale >= _SAFE_DIGITS:
+        return np.zeros(len(text), np.bool_)
+    fraction = rf"(?:\.\d{{1,{target.scale}}})?" if target.scale else ""
+    return matches(text, rf"^-?\d{{1,{_SAFE_DIGITS - target.scale}}}{fraction}$")
+
+
+def _keys_of_decimals(field: pa.Field) -> Iterator[str]:
+    """The key of each decimal in a field. It is empty if there is none, or it is not plain."""
+    if pa.types.is_struct(field.type):
+        for member in field.type:
+            yield from _keys_of_decimals(member)
+    elif holds_decimal(field.type):
+        is_plain = field.name.isascii() and field.name.isidentifier()
+        yield field.name if is_plain and pa.types.is_decimal(field.type) else ""
 
 
 def _extract(objects: pa.Array, paths: Sequence[str]) -> list[pa.Array]:

@@ -148,3 +148,28 @@ def test_a_nested_message_reads_the_same_among_complete_ones_and_sparse_ones(odd
     sparse_rows, sparse_bad = decode([odd, *["{}"] * 3], id=pa.int64(), s=NESTED)
     assert (rows[:-3], bad) == (sparse_rows[:-3], sparse_bad)
     assert rows[-3:] == [{"id": 1, "s": {"n": 2, "inner": {"tags": [("a", [3])]}}}] * 3
+
+
+@pytest.mark.parametrize("key", ["fare", "FARE", r"f\u0061re"])
+@pytest.mark.parametrize(
+    ("number", "scale", "expected"),
+    [
+        ("12.5", 2, "12.50"),
+        ("0.00499999999999999999999", 2, "0.00"),
+        ("1.1000000000000000000001", 2, "1.10"),
+        ("1.1000000000000000000001", 22, "1.1000000000000000000001"),
+        ("1234567890123456.01", 2, "1234567890123456.01"),
+        ("123456789012345678901234", 0, "123456789012345678901234"),
+        ("12.000000000000000000001", 0, None),
+    ],
+)
+def test_a_decimal_is_exact_beside_a_long_double(key, number, scale, expected):
+    kind, members = pa.decimal128(38, scale), f'"km": 0.1234567890123456, "{key}" : {number}'
+    message = f'{{{members}, "trip": {{{members}}}, "fares": [{number}]}}'
+    for name, declared, wrap in (
+        ("fare", kind, lambda value: value),
+        ("trip", pa.struct({"fare": kind}), lambda value: {"fare": value}),
+        ("fares", pa.list_(kind), lambda value: [value]),
+    ):
+        rows, _ = decode([message], **{name: declared})
+        assert rows == ([{name: wrap(Decimal(expected))}] if expected else [])
