@@ -90,5 +90,4 @@ bench: .venv/development
 	$(BIN)/python bench/cluster.py
 	$(BIN)/python bench/backfill.py
 	$(BIN)/python bench/kafka.py
-	$(BIN)/python bench/postgres.py
 	$(BIN)/python bench/workflows.py

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import flink
+from kafka_client import BROKER
 from measure import START_UP_EVENTS, Measurement, Timing, hardware, measure
 from run import FLINK_CHECKED_EVENTS, check, positive
 from tailrace_cli import command_for, script_for
@@ -22,8 +23,6 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.servers.kafka import Broker
 
 CLIENT = [sys.executable, str(HERE / "kafka_client.py")]
-BROKER_JVM = ("-Xmx1g", "-XX:+UseSerialGC")
-BROKER_SETTINGS = {"log.index.size.max.bytes": 10 << 20}
 LOOPS = {"The consume() loop": "consume", "The poll() loop": "poll"}
 
 
@@ -102,7 +101,7 @@ def main() -> None:
     readers: dict[str, Reader] = {name: partial(run_bare, c) for name, c in LOOPS.items()}
     readers["Tailrace"] = run_tailrace
 
-    with scratch_folder() as folder, Broker(folder, BROKER_JVM, BROKER_SETTINGS) as broker:
+    with scratch_folder() as folder, Broker(folder, **BROKER) as broker:
         counts = {flags.events, START_UP_EVENTS, flags.events if flags.no_flink else few}
         topics = {count: load(broker, count, flags.partitions) for count in counts}
         full, small = topics[flags.events], topics[START_UP_EVENTS]

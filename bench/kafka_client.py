@@ -5,12 +5,19 @@
 
 import itertools
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from tailrace.connectors.kafka.source.fetcher import FETCHING
+
+BROKER = {
+    "jvm": ("-Xmx1g", "-XX:+UseSerialGC"),
+    "settings": {"log.index.size.max.bytes": 10 << 20},
+}
+"""The arguments of the tests' broker that suit many messages."""
 
 
 def load(address: str, topic: str, folder: str) -> None:
@@ -27,7 +34,9 @@ def load(address: str, topic: str, folder: str) -> None:
     producer.flush()
 
 
-def consume(address: str, topic: str, count: str) -> None:
+def consume(
+    address: str, topic: str, count: str, decode: Callable[[bytes], object] | None = None
+) -> None:
     """As fast as the client goes: in batches, and with Tailrace's own fetch settings."""
     tuned = FETCHING | {"enable.auto.offset.store": False}
     with closing(_consumer(address, topic, tuned)) as consumer:
@@ -36,7 +45,7 @@ def consume(address: str, topic: str, count: str) -> None:
             for message in consumer.consume(min(left, 500), 1):
                 if message.error():
                     sys.exit(str(message.error()))
-                message.value()
+                decode(message.value()) if decode else message.value()
                 left -= 1
 
 

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import cases
-from cases.case import Case, Side
+from cases.case import Case, NotInstalledError, Side
 from measure import START_UP_EVENTS, hardware
 from trials import scratch_folder
 
@@ -62,10 +62,30 @@ def time_once(side: Side, count: int) -> Seconds:
 
 def time_net(side: Side, count: int, repeats: int) -> Seconds:
     """The best time on all the rows, less the best on next to none."""
-    start_ups = [time_once(side, START_UP_EVENTS) for _ in range(2)]
+    start_ups = [time_once(side, min(START_UP_EVENTS, count // 100 + 1)) for _ in range(2)]
     fulls = [time_once(side, count) for _ in range(repeats)]
     by_clock = zip(zip(*fulls, strict=True), zip(*start_ups, strict=True), strict=True)
     return Seconds(*(max(min(full) - min(small), SHORTEST_SECONDS) for full, small in by_clock))
+
+
+def time_whole(side: Side, count: int, repeats: int) -> Seconds:
+    """The best time, with start-up. One more run is made, since the first may load something."""
+    runs = [time_once(side, count) for _ in range(repeats + 1)]
+    return Seconds(*(max(min(each), SHORTEST_SECONDS) for each in zip(*runs, strict=True)))
+
+
+def time_case(case: Case, rows: int, repeats: int) -> Result:
+    timer = time_whole if case.whole_rows else time_net
+    count = case.whole_rows or max(int(rows * case.share), 1)
+    return Result(case, timer(case.ours, count, repeats), timer(case.theirs, count, repeats))
+
+
+def check(case: Case) -> None:
+    with scratch_folder() as scratch:
+        try:
+            case.check(scratch)
+        except AssertionError as error:
+            sys.exit(f"The result of '{case.name}' is wrong. {error}")
 
 
 def line(result: Result) -> str:
@@ -86,16 +106,14 @@ def main() -> None:
 
     results = []
     for case in (each for each in all_cases() if re.search(flags.only, each.name)):
-        if not flags.no_check:
-            with scratch_folder() as scratch:
-                try:
-                    case.check(scratch)
-                except AssertionError as error:
-                    sys.exit(f"The result of '{case.name}' is wrong. {error}")
-        count = max(int(flags.rows * case.share), 1)
-        sides = (time_net(side, count, flags.repeats) for side in (case.ours, case.theirs))
-        results.append(Result(case, *sides))
-        print(line(results[-1]), file=sys.stderr, flush=True)
+        try:
+            if not flags.no_check:
+                check(case)
+            results.append(time_case(case, flags.rows, flags.repeats))
+        except NotInstalledError as missing:
+            print(f"'{case.name}' is left out. {missing}", flush=True)
+        else:
+            print(line(results[-1]), file=sys.stderr, flush=True)
     if not results:
         parser.error(f"No case has a name that matches {flags.only}.")
 

@@ -31,6 +31,12 @@ class Case:
     peer: str = "DuckDB"
     share: float = 1
     """How many of the benchmark's rows it takes, if all would be too slow for either side."""
+    whole_rows: int | None = None
+    """If it is given, the case takes this many rows, and its times include start-up."""
+
+
+class NotInstalledError(Exception):
+    """A case's server is missing, so the case is left out."""
 
 
 def run_script(script: str, scratch: Path, *flags: object) -> None:
