@@ -62,6 +62,10 @@ class Changes:
         kept = np.concatenate([np.flatnonzero(totals < 0), np.flatnonzero(totals > 0)])
         return Changes(self.take(groups.members()[kept]).columns, totals[kept])
 
+    def without_cancelled(self) -> "Changes":
+        """As `net`, but with no retraction among them, equal rows are left apart."""
+        return self if (self.weights > 0).all() else self.net()
+
     def singly(self) -> "Changes":
         """Repeat each inserted row as often as its weight says, and drop retractions."""
         if (self.weights == 1).all():

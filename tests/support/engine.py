@@ -136,6 +136,8 @@ class Engine:
             self.committed[name] += batches
             batches.clear()
 
+    skips_state = False
+
     def save(self, task, checkpoint, part, tickets, state):
         """What a chain calls on its worker's checkpointer."""
         self._states += state.upload()

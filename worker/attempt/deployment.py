@@ -66,10 +66,12 @@ class Deployment:
         memory_bytes = share * (deploy.memory_bytes or machine.memory_bytes())
         receiver_count = max(len(self._exchange.inboxes), 1)
         held_bytes = int(memory_bytes * _SHARE_FOR_HELD_ROWS / receiver_count)
+        staged_bytes = min(_HOLDS_STAGED * held_bytes, Limits.staged_bytes)
         self._limits = Limits(
             budget=Budget(memory_bytes * _SHARE_FOR_STATE),
             held_bytes=min(max(held_bytes, _FEWEST_HELD_BYTES), Limits.held_bytes),
-            staged_bytes=min(_HOLDS_STAGED * held_bytes, Limits.staged_bytes),
+            staged_bytes=staged_bytes,
+            unsorted_bytes=staged_bytes // 2 if plan.bare_select else 0,
         )
         self._chains: list[Chain] = []
         self._sources: list[SourceTask] = []

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -97,7 +97,7 @@ class BatchingOperator(Operator):
         """Update the state with at least one change, and return the output, usually from `emit`.
 
         The changes of one sender are in the order in which it sent them. Append-only rows have the
-        weight 1. In a join, the buffered rows of port 1 are applied before those of port 0.
+        weight 1.
         """
 
     def condensed(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
@@ -146,8 +146,7 @@ class BatchingOperator(Operator):
             now_us = self._first_held_us if self.holds_rows else time.time_ns() // 1000
             yield from self._sweep(timer, now_us)
         self._held_rows = self._held_bytes = 0
-        # The right side first, so that a left row is not emitted as unmatched only to be retracted.
-        for port in reversed(range(len(self._held))):
+        for port in self._ports_in_turn([sum(map(len, held)) for held in self._held]):
             if batches := self._held[port]:
                 self._held[port] = []
                 changes = Changes.of(joined(batches), weighted=self._is_weighted[port])
@@ -160,6 +159,11 @@ class BatchingOperator(Operator):
                     yield from self.apply(port, changes)
         if is_consistent:
             self.settle()
+
+    def _ports_in_turn(self, row_counts: list[int]) -> Iterable[int]:
+        """The order in which to apply the ports' buffers, which hold this many rows."""
+        # The right side first, so that a left row is not emitted as unmatched only to be retracted.
+        return reversed(range(len(row_counts)))
 
     def expire(self, expired: set[ExpiredKeys]) -> Iterator[Rows]:
         if not (group := self._expiry.group):

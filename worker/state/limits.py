@@ -59,6 +59,8 @@ class Limits:
 
     buffer_rows: int = 16_384
     """Inserts wait until there are this many rows, or until the table is read or frozen."""
+    unsorted_bytes: int = 0
+    """They also wait until they take this much. State that is never saved may never need a sort."""
     fanout: int = 4
     """This many layers of a similar size are merged."""
     smallest_tier_rows: int = 256

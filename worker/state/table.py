@@ -21,6 +21,7 @@ from tailrace.worker.state.timeline import Timeline
 
 # With this many time buckets or more, the insert buffer is at its largest.
 _MAX_BUFFER_SCALE = 16
+_MOST_BUFFERED_BATCHES = 256
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,17 @@ class StateTable:
         self._limits = limits
         self._timeline = Timeline(layout, limits, restored.buckets)
         self._buffer: list[pa.RecordBatch] = []
-        self._buffered_rows = 0
+        self._buffered_rows = self._buffered_bytes = 0
 
     @property
     def size_bytes(self) -> int:
         stored = sum(run.size_bytes for bucket in self._timeline.buckets for run in bucket.runs)
         return stored + sum(int(batch.nbytes) for batch in self._buffer)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it stores nothing. Rows that cancel each other may count as something."""
+        return not (self._buffer or any(bucket.runs for bucket in self._timeline.buckets))
 
     def insert(self, rows: pa.RecordBatch) -> None:
         """Add rows with the layout's types, in any order. Their column names do not matter."""
@@ -82,9 +88,17 @@ class StateTable:
             return
         self._buffer.append(pa.RecordBatch.from_arrays(rows.columns, schema=self.layout.schema))
         self._buffered_rows += rows.num_rows
+        if self._limits.unsorted_bytes and self.layout.time_column is None:
+            self._buffered_bytes += rows.get_total_buffer_size()
+            if (
+                self._buffered_bytes < self._limits.unsorted_bytes
+                and len(self._buffer) < _MOST_BUFFERED_BATCHES
+            ):
+                return
         # Rows may scatter over all buckets, and each part should be worth a run.
         scale = min(len(self._timeline.buckets), _MAX_BUFFER_SCALE)
-        if self._buffered_rows >= self._limits.buffer_rows * scale or len(self._buffer) >= 256:
+        is_much = self._buffered_rows >= self._limits.buffer_rows * scale
+        if is_much or len(self._buffer) >= _MOST_BUFFERED_BATCHES:
             self._flush()
         self._timeline.compact(self._expired_before_us)
 
@@ -250,4 +264,4 @@ class StateTable:
             # Such a row would be lost without a trace at the next restore.
             raise ValueError("A row reached a subtask that does not own its key.")
         self._timeline.add(hashes, rows, self._expired_before_us)
-        self._buffer, self._buffered_rows = [], 0
+        self._buffer, self._buffered_rows, self._buffered_bytes = [], 0, 0

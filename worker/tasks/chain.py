@@ -184,7 +184,8 @@ class Chain:
             tickets += self._prepare(REJECTS_SINK, checkpoint)
         self._has_asked_for_checkpoint = False
         part = Snapshot(sources=sources, counts=self.counts.values())
-        self._checkpointer.save(self.task, checkpoint, part, tickets, self.store.freeze(checkpoint))
+        state = None if self._checkpointer.skips_state else self.store.freeze(checkpoint)
+        self._checkpointer.save(self.task, checkpoint, part, tickets, state)
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:

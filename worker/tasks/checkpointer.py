@@ -66,7 +66,7 @@ class Checkpointer:
         checkpoint: int,
         part: Snapshot,
         tickets: Sequence[Ticket],
-        state: Frozen,
+        state: Frozen | None,
     ) -> None:
         """Upload a task's part in the background. The controller hears when all are durable."""
         with self._lock:
@@ -86,9 +86,9 @@ class Checkpointer:
     def _later(self, executor: ThreadPoolExecutor, work: Callable[[], None]) -> Future[None]:
         return executor.submit(self._supervisor.guard, work)
 
-    def _upload(self, task: TaskId, checkpoint: int, part: Snapshot, state: Frozen) -> None:
+    def _upload(self, task: TaskId, checkpoint: int, part: Snapshot, state: Frozen | None) -> None:
         try:
-            part.states.extend([] if self.skips_state else state.upload())
+            part.states.extend(state.upload() if state else [])
         except RetryableError as error:
             failed = SaveFailed(checkpoint=checkpoint, message=failure_of(error).message)
             self._supervisor.report(Report(save_failed=failed))

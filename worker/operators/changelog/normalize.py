@@ -72,13 +72,13 @@ class FinalTable(BatchingOperator):
         self._parts.append(changes)
         # Netting whenever the rows have doubled keeps both time and memory linear.
         if self._is_weighted[port] and sum(map(len, self._parts)) >= 2 * len(self._parts[0]):
-            self._parts = [Changes.together(*self._parts).net()]
+            self._parts = [Changes.together(*self._parts).without_cancelled()]
         return iter(())
 
     def on_watermark(self, time_us: int) -> Iterator[Rows]:
         if time_us == times.END and self._parts:
             rows, self._parts = Changes.together(*self._parts), []
-            rows = rows.net() if self._is_weighted[0] else rows
+            rows = rows.without_cancelled()
             tied, ordered = np.zeros(len(rows), np.int64), rows.columns[: len(self._orders)]
-            order, _ = kernels.sort_rows(tied, ordered, self._orders, merging=True)
+            order, _ = kernels.sort_rows(tied, ordered, self._orders)
             yield from self.emit(rows.take(order))

@@ -1,6 +1,6 @@
 """The regular join, which stores all rows of both sides and keeps its result up to date."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -108,10 +108,15 @@ class Join(BatchingOperator):
     def settle(self) -> None:
         self._pairing.settle()
 
+    def _ports_in_turn(self, row_counts: list[int]) -> Iterable[int]:
+        # Rows are sorted when the other side probes them, so the many had better come last.
+        is_left_first = self._plan.kind == pb.Join.INNER and row_counts[0] < row_counts[1]
+        return (0, 1) if is_left_first else (1, 0)
+
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         ours, theirs = self._sides[port], self._sides[1 - port]
         if self._is_weighted[port]:
-            changes = changes.net()
+            changes = changes.net() if self._lacks_rows else changes.without_cancelled()
         can_match = self._pairing.can_match(changes.columns, len(changes))
         if not can_match.all():
             if ours.counts_matches:
@@ -172,6 +177,9 @@ class Join(BatchingOperator):
     def _candidates(self, port: int, changes: Changes) -> tuple[SideRows, Spans]:
         """Rows of the other side, and for each change the stretch of them that it may match."""
         keyed, theirs = Keyed(changes, self._key_count), self._sides[1 - port]
+        if theirs.table.is_empty:
+            nowhere = np.zeros(len(changes), np.int64)
+            return theirs.parse(theirs.table.scan()), Spans(nowhere, nowhere)
         probes, rows = theirs.table.seek(keyed.keys, keyed.groups.count)
         return theirs.parse(rows), spans_by_label(probes, keyed.groups.labels)
 
@@ -181,23 +189,26 @@ class Join(BatchingOperator):
         """Emit the pairs that match. Returns the weight that each change, and each row, met."""
         if self._plan.kind in _LEFT_ONLY and not self._plan.condition:  # No pair is needed.
             steps = np.zeros(len(stored) + 1, np.int64)
-            np.add.at(steps, candidates.starts, changes.weights)
-            np.subtract.at(steps, candidates.ends, changes.weights)
+            if self._sides[1 - port].counts_matches:
+                np.add.at(steps, candidates.starts, changes.weights)
+                np.subtract.at(steps, candidates.ends, changes.weights)
             return candidates.reduce(np.add, stored.weights, 0), np.cumsum(steps[:-1])
         matches, gained = np.zeros(len(changes), np.int64), np.zeros(len(stored), np.int64)
         for ours, theirs in self._pairing.matches(
             port, changes.columns, stored.columns, candidates, (changes.weights, stored.weights)
         ):
-            if self._plan.kind != pb.Join.INNER:
+            if self._sides[port].counts_matches:
                 np.add.at(matches, ours, stored.weights[theirs])
+            if self._sides[1 - port].counts_matches:
                 np.add.at(gained, theirs, changes.weights[ours])
             if self._plan.kind not in _LEFT_ONLY:
                 columns = self._pairing.paired(
                     port, (changes.columns, ours), (stored.columns, theirs)
                 )
-                yield from self.emit(
-                    Changes(columns, changes.weights[ours] * stored.weights[theirs])
-                )
+                weights = np.ones(len(ours), np.int64)
+                if any(self._is_weighted) or self._plan.kind != pb.Join.INNER:
+                    weights = changes.weights[ours] * stored.weights[theirs]
+                yield from self.emit(Changes(columns, weights))
         return matches, gained
 
     def _emit_now(self, port: int, rows: Changes, is_matched: Bools) -> Iterator[Rows]:
