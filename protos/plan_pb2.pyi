@@ -657,7 +657,7 @@ class TopN(_message.Message):
     def __init__(self, key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., ranking: _Optional[_Union[TopN.Ranking, str]] = ..., limit: _Optional[int] = ..., shows_rank: bool = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ..., sink: _Optional[str] = ...) -> None: ...
 
 class Over(_message.Message):
-    __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us", "arrival")
+    __slots__ = ("mode", "key_count", "orders", "calls", "reads", "running", "history_rows", "history_us", "arrival", "methods")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UPDATING: _ClassVar[Over.Mode]
@@ -685,6 +685,64 @@ class Over(_message.Message):
         accumulator: Accumulator
         reach: Over.Running.Reach
         def __init__(self, accumulator: _Optional[_Union[Accumulator, _Mapping]] = ..., reach: _Optional[_Union[Over.Running.Reach, str]] = ...) -> None: ...
+    class Edge(_message.Message):
+        __slots__ = ("unit", "offset", "real_offset")
+        class Unit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            ROWS: _ClassVar[Over.Edge.Unit]
+            GROUPS: _ClassVar[Over.Edge.Unit]
+            RANGE: _ClassVar[Over.Edge.Unit]
+        ROWS: Over.Edge.Unit
+        GROUPS: Over.Edge.Unit
+        RANGE: Over.Edge.Unit
+        UNIT_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        REAL_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        unit: Over.Edge.Unit
+        offset: int
+        real_offset: float
+        def __init__(self, unit: _Optional[_Union[Over.Edge.Unit, str]] = ..., offset: _Optional[int] = ..., real_offset: _Optional[float] = ...) -> None: ...
+    class Frame(_message.Message):
+        __slots__ = ("start", "end")
+        START_FIELD_NUMBER: _ClassVar[int]
+        END_FIELD_NUMBER: _ClassVar[int]
+        start: Over.Edge
+        end: Over.Edge
+        def __init__(self, start: _Optional[_Union[Over.Edge, _Mapping]] = ..., end: _Optional[_Union[Over.Edge, _Mapping]] = ...) -> None: ...
+    class Fold(_message.Message):
+        __slots__ = ("name", "kind", "function", "argument", "distinct", "skips_nulls")
+        class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            ACCUMULATOR: _ClassVar[Over.Fold.Kind]
+            FIRST: _ClassVar[Over.Fold.Kind]
+            LAST: _ClassVar[Over.Fold.Kind]
+            PEER_GROUPS: _ClassVar[Over.Fold.Kind]
+        ACCUMULATOR: Over.Fold.Kind
+        FIRST: Over.Fold.Kind
+        LAST: Over.Fold.Kind
+        PEER_GROUPS: Over.Fold.Kind
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        ARGUMENT_FIELD_NUMBER: _ClassVar[int]
+        DISTINCT_FIELD_NUMBER: _ClassVar[int]
+        SKIPS_NULLS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        kind: Over.Fold.Kind
+        function: Accumulator.Function
+        argument: str
+        distinct: bool
+        skips_nulls: bool
+        def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Over.Fold.Kind, str]] = ..., function: _Optional[_Union[Accumulator.Function, str]] = ..., argument: _Optional[str] = ..., distinct: bool = ..., skips_nulls: bool = ...) -> None: ...
+    class Method(_message.Message):
+        __slots__ = ("frame", "folds", "result")
+        FRAME_FIELD_NUMBER: _ClassVar[int]
+        FOLDS_FIELD_NUMBER: _ClassVar[int]
+        RESULT_FIELD_NUMBER: _ClassVar[int]
+        frame: Over.Frame
+        folds: _containers.RepeatedCompositeFieldContainer[Over.Fold]
+        result: str
+        def __init__(self, frame: _Optional[_Union[Over.Frame, _Mapping]] = ..., folds: _Optional[_Iterable[_Union[Over.Fold, _Mapping]]] = ..., result: _Optional[str] = ...) -> None: ...
     MODE_FIELD_NUMBER: _ClassVar[int]
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
@@ -694,6 +752,7 @@ class Over(_message.Message):
     HISTORY_ROWS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_US_FIELD_NUMBER: _ClassVar[int]
     ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    METHODS_FIELD_NUMBER: _ClassVar[int]
     mode: Over.Mode
     key_count: int
     orders: _containers.RepeatedCompositeFieldContainer[SortOrder]
@@ -703,7 +762,8 @@ class Over(_message.Message):
     history_rows: int
     history_us: int
     arrival: SortOrder
-    def __init__(self, mode: _Optional[_Union[Over.Mode, str]] = ..., key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., calls: _Optional[_Iterable[str]] = ..., reads: _Optional[_Iterable[str]] = ..., running: _Optional[_Iterable[_Union[Over.Running, _Mapping]]] = ..., history_rows: _Optional[int] = ..., history_us: _Optional[int] = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ...) -> None: ...
+    methods: _containers.RepeatedCompositeFieldContainer[Over.Method]
+    def __init__(self, mode: _Optional[_Union[Over.Mode, str]] = ..., key_count: _Optional[int] = ..., orders: _Optional[_Iterable[_Union[SortOrder, _Mapping]]] = ..., calls: _Optional[_Iterable[str]] = ..., reads: _Optional[_Iterable[str]] = ..., running: _Optional[_Iterable[_Union[Over.Running, _Mapping]]] = ..., history_rows: _Optional[int] = ..., history_us: _Optional[int] = ..., arrival: _Optional[_Union[SortOrder, _Mapping]] = ..., methods: _Optional[_Iterable[_Union[Over.Method, _Mapping]]] = ...) -> None: ...
 
 class Unnest(_message.Message):
     __slots__ = ("passed", "lists", "keeps_empty")

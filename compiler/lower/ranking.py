@@ -1,6 +1,7 @@
 """Lowers OVER, top-N, LIMIT and the final table of a bare SELECT."""
 
 from collections.abc import Iterable, Set
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from tailrace.compiler.lower.aggregates import stored_accumulator
 from tailrace.compiler.lower.stateless import projection
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
 from tailrace.compiler.relations.base import by_fingerprint, inputs_first
-from tailrace.compiler.relations.ranking import FinalTable, Limit, Over, Partitioning, TopN
+from tailrace.compiler.relations.ranking import FinalTable, Limit, Method, Over, Partitioning, TopN
 from tailrace.compiler.relations.stateless import pass_through
 from tailrace.compiler.scalars import NULL, Column, cast, types
 from tailrace.dataflow.kernels.rows import Order
@@ -51,6 +52,13 @@ def _top_n(top: TopN, lowering: Lowering, rows: Stream) -> Stream:
 @lower_relation.register
 def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     partitioning = over.partitioning
+    if over.limit and over.ranking:
+        top = TopN(over.inputs, over.passed, partitioning, over.ranking, over.limit)
+        if over.mode == "updating":
+            return _top_n(
+                replace(top, rank=over.results[0], identity=over.identity), lowering, rows
+            )
+        rows = _top_n(replace(top, is_local=True), lowering, rows)
     arrival = _arrival_order(over) if over.goes_by_position else None
     rows = _arranged(lowering, rows, partitioning, over.reads(set(over.columns)), arrival)
     read = by_fingerprint(column for call in over.calls.values() for column in call.reads)
@@ -67,6 +75,7 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
         history_rows=over.history_rows,
         history_us=over.history_us,
         arrival=arrival,
+        methods=[_method(n, over.methods[column], rows) for n, column in enumerate(over.calls)],
     )
     kept, lifetime = _retention(over)
     fingerprint = (over.fingerprint, [column.fingerprint for column in over.results])
@@ -77,6 +86,23 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     edges = rows.hashed(partitioning.keys, lag_us=over.timing.lag_us if over.timing else 0)
     columns = [*rows.columns, *over.results]
     return lowering.emit(edges, columns, updating=over.updating, state=state, over=operator)
+
+
+def _method(number: int, method: Method, rows: Stream) -> pb.Over.Method:
+    names = {fold.output: f"__fold_{number}_{n}" for n, fold in enumerate(method.folds)}
+    folds = [
+        pb.Over.Fold(
+            name=names[fold.output],
+            kind=fold.kind.upper(),
+            function=fold.function.upper(),
+            argument=fold.argument.sql(rows.names) if fold.argument else "",
+            distinct=fold.distinct,
+            skips_nulls=fold.skips_nulls,
+        )
+        for fold in method.folds
+    ]
+    result = method.result.sql(rows.names | names) if method.result else ""
+    return pb.Over.Method(frame=method.frame, folds=folds, result=result)
 
 
 @lower_relation.register

@@ -1,16 +1,19 @@
 """The relations that order rows: OVER, top-N, LIMIT and the final table of a bare SELECT."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from tailrace.compiler.relations.aggregates import Accumulator
+import pyarrow as pa
+
+from tailrace.compiler.relations.aggregates import Accumulator, Function
 from tailrace.compiler.relations.base import Passing, Relation, Retention, only
 from tailrace.compiler.relations.identity import Fingerprints, Known, after, of_value, unordered
 from tailrace.compiler.relations.windows import Windowing
 from tailrace.compiler.scalars import Column, Scalar, digest
 from tailrace.dataflow.kernels.rows import Order
+from tailrace.protos import plan_pb2 as pb
 
 Ranking = Literal["row_number", "rank", "dense_rank"]
 Mode = Literal["updating", "closing", "by_time", "by_arrival"]
@@ -41,6 +44,40 @@ class Partitioning:
         return unordered(self.keys, known), orders
 
 
+@dataclass(frozen=True)
+class Fold:
+    """A value of a frame, as plan.proto's `Over.Fold` describes it."""
+
+    kind: str
+    argument: Scalar | None
+    output: Column
+    function: Function = "count"
+    distinct: bool = False
+    skips_nulls: bool = False
+
+    @classmethod
+    def of(cls, kind: str, argument: Scalar | None = None, *, skips_nulls: bool = False) -> "Fold":
+        """A first or last value, or a count."""
+        result_type = argument.type if argument and kind != "accumulator" else pa.int64()
+        output = Column(digest("fold", kind), kind, result_type)
+        return cls(kind, argument, output, skips_nulls=skips_nulls)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a call with OVER is computed, as plan.proto's `Over.Method` describes it."""
+
+    frame: pb.Over.Frame = field(default_factory=pb.Over.Frame)
+    folds: tuple[Fold, ...] = ()
+    result: Scalar | None = None
+
+
+def counted_frame(unit: str, start: int | None, end: int | None) -> pb.Over.Frame:
+    """A frame of ROWS or GROUPS between two offsets, of which None is unbounded."""
+    edges = (None if n is None else pb.Over.Edge(unit=unit, offset=n) for n in (start, end))
+    return pb.Over.Frame(**dict(zip(("start", "end"), edges, strict=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class Over(Passing):
     """Appends to each row the results of functions with one OVER clause."""
@@ -55,6 +92,10 @@ class Over(Passing):
     history_us: int = 0
     ranking: Ranking | None = None
     """Set if that is all that it computes."""
+    methods: Mapping[Column, Method] = field(default_factory=dict)
+    """For each call. They give the same results, and so are in no fingerprint."""
+    limit: int | None = None
+    """Set if the filter after this ranking keeps no later rank. It is then run as a top-N."""
 
     keeps_uniqueness = True
 

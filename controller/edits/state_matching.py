@@ -283,7 +283,8 @@ class Matching:
 
     def _has_results(self, earlier: Node, node: Node) -> bool:
         has_losers = self.new.feeders(node)[0].updating
-        has_ranks = has_losers or earlier.state.spec.rows_per_key >= node.state.spec.rows_per_key
+        kept = earlier.state.spec.rows_per_key
+        has_ranks = has_losers or not kept or kept >= node.state.spec.rows_per_key
         return has_ranks and set(node.state.results) <= set(earlier.state.results)
 
     def _with_another_filter(

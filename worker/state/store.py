@@ -72,6 +72,10 @@ class StateStore:
         self._tables[name, part] = table
         return table
 
+    def derived_table(self, layout: Layout) -> StateTable:
+        """An empty table that is in no checkpoint, for an index that can be built again."""
+        return StateTable(layout, ALL_HASHES, self._limits, Contents())
+
     @property
     def hashes(self) -> HashRange:
         """The key hashes that this subtask owns."""

@@ -1,14 +1,14 @@
 """Binds functions with OVER: their partitions, frames and the history that they need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import Self, get_args
+from dataclasses import dataclass, replace
+from typing import get_args
 
 import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
+from tailrace.compiler.bind.aggregates.frames import CURRENT, Frame, row_count
 from tailrace.compiler.bind.aggregates.functions import (
     FIRST,
     LAST,
@@ -17,8 +17,9 @@ from tailrace.compiler.bind.aggregates.functions import (
     order_of,
     python_aggregate,
 )
+from tailrace.compiler.bind.aggregates.methods import StoredCall, method_of
 from tailrace.compiler.bind.expressions.calls import Call, WindowCall
-from tailrace.compiler.bind.expressions.names import bound, columns_read, refuse_inside
+from tailrace.compiler.bind.expressions.names import bound, refuse_inside
 from tailrace.compiler.bind.expressions.sampled_uses import with_sample
 from tailrace.compiler.bind.expressions.scope import Scope
 from tailrace.compiler.bind.expressions.typing import constant, to_predicate, to_scalar
@@ -28,6 +29,7 @@ from tailrace.compiler.relations.aggregates import Accumulator
 from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.compiler.relations.ranking import (
     BY_POSITION,
+    Method,
     Mode,
     Over,
     Partitioning,
@@ -61,7 +63,6 @@ _RANK_REACHES: dict[str, Reach] = {
 _POSITIONAL = ("row_number", "lag", "lead", "ntile")
 # These tell ties from other rows, whatever their frame.
 _OF_PEERS = ("rank", "dense_rank", "percent_rank", "cume_dist")
-_UNBOUNDED, _CURRENT = "UNBOUNDED", "CURRENT ROW"
 _WHOLE_PARTITION = ("lead", "ntile", "percent_rank", "cume_dist", "fill")
 
 
@@ -71,55 +72,6 @@ class OverSpec:
 
     keys: tuple[Scalar, ...] = ()
     orders: tuple[tuple[Scalar, Order], ...] = ()
-
-
-@dataclass(frozen=True)
-class FrameBound:
-    """One end of a frame."""
-
-    offset: exp.Expr | str
-    side: str = ""
-
-    @property
-    def sql(self) -> str:
-        if isinstance(self.offset, str):
-            return f"{self.offset} {self.side}".strip()
-        return f"{to_scalar(self.offset, 'a frame').operand} {self.side}".strip()
-
-
-@dataclass(frozen=True)
-class Frame:
-    """The rows around the current one that a function with OVER reads."""
-
-    unit: str = "RANGE"
-    start: FrameBound = FrameBound(_UNBOUNDED, "PRECEDING")
-    end: FrameBound = FrameBound(_CURRENT)
-    excluded: str = ""
-
-    @classmethod
-    def of(cls, window: exp.Expr) -> Self:
-        if not (spec := window.args.get("spec")):
-            return cls()
-        edges = []
-        for name in ("start", "end"):
-            offset = spec.args.get(name) or _CURRENT
-            if not isinstance(offset, str):
-                _check_distance(offset)
-            side = spec.text(f"{name}_side").upper()
-            edges.append(FrameBound(offset.upper() if isinstance(offset, str) else offset, side))
-        return cls(spec.text("kind").upper(), edges[0], edges[1], spec.text("exclude").upper())
-
-    @property
-    def sql(self) -> str:
-        if self == Frame():
-            return ""
-        excluded = f" EXCLUDE {self.excluded}" if self.excluded else ""
-        return f" {self.unit} BETWEEN {self.start.sql} AND {self.end.sql}{excluded}"
-
-    @property
-    def is_running(self) -> bool:
-        """Whether the frame runs from the partition's start to the current row."""
-        return self == Frame(self.unit)
 
 
 @dataclass(frozen=True)
@@ -179,13 +131,14 @@ class _Builder:
             "over", scope.relation.fingerprint, self._partitioning.fingerprint, self._mode
         )
         self._calls: dict[Column, Scalar] = {}
+        self._methods: dict[Column, Method] = {}
         self._running: dict[Accumulator, Reach] = {}
         self._lookback = Lookback()
 
     def add(self, call: Call, frame: Frame) -> Scalar:
         if in_python := python_aggregate(call, lambda listing: self.add(listing, frame)):
             return in_python
-        value = self._direct(call, frame)  # This also checks the call.
+        value, stored = self._direct(call, frame)  # This also checks the call.
         if self._mode in ("by_time", "by_arrival") and (reach := _reach(call, frame)):
             aggregates = Aggregates(self._inputs, digest(self._tag, reach))
             result = self._from_totals(call, reach, aggregates)
@@ -195,6 +148,7 @@ class _Builder:
             self._lookback |= _lookback_of(call, frame) or Lookback()
         column = Column(digest(self._tag, value.template), call.name, value.type)
         self._calls[column] = value
+        self._methods[column] = method_of(stored, frame, self._partitioning, self._inputs.relation)
         return column.value
 
     def scope(self) -> Scope:
@@ -216,6 +170,7 @@ class _Builder:
             self._lookback.rows,
             self._lookback.span_us,
             _RANKINGS.get(min(self._names)) if is_single else None,
+            self._methods,
         )
         return self._scope.after(over, self._time)
 
@@ -265,8 +220,8 @@ class _Builder:
                 orders.setdefault(column, order)
         return Partitioning(keys, tuple(orders.items()))
 
-    def _direct(self, call: Call, frame: Frame) -> Scalar:
-        """The call as DuckDB is to compute it."""
+    def _direct(self, call: Call, frame: Frame) -> tuple[Scalar, StoredCall]:
+        """The call as DuckDB would compute it, and its parts."""
         used: list[Scalar] = []
 
         def written(value: Scalar) -> str:
@@ -289,6 +244,7 @@ class _Builder:
         sql = f"{name}({'DISTINCT ' * distinct}{arguments}{' IGNORE NULLS' * call.ignores_nulls})"
         if call.condition:
             sql += f" FILTER (WHERE {written(to_predicate(call.condition, 'FILTER'))})"
+        condition = used[-1] if call.condition else None
         needs_peers = name in _OF_PEERS or frame.excluded in ("GROUP", "TIES")
         by_position = name in _POSITIONAL or (frame.unit == "ROWS" and not needs_peers)
         order = BY_POSITION if by_position else ordered(self._spec.orders)
@@ -299,7 +255,9 @@ class _Builder:
         if name in ("sum", "count_if") and pa.types.is_decimal(kind):
             is_wide = used[0].type == pa.uint64() or pa.types.is_decimal(used[0].type)
             kind = kind if is_wide else pa.int64()
-        return combine(f"CAST({value.template} AS {types.sql_name(kind)})", kind, value)
+        plain = replace(call, name=name, distinct=distinct)
+        stored = StoredCall(plain, used[: len(call.arguments)], condition, kind)
+        return combine(f"CAST({value.template} AS {types.sql_name(kind)})", kind, value), stored
 
 
 def _check_buckets(count: exp.Expr) -> None:
@@ -345,44 +303,22 @@ def _lookback_of(call: Call, frame: Frame) -> Lookback | None:
     """How far back a call reads, if rows are in order of time. None if it may read ahead."""
     if call.name == "lag":
         steps = call.arguments[1] if len(call.arguments) > 1 else exp.Literal.number(1)
-        rows = None if call.order else _row_count(steps)
+        rows = None if call.order else row_count(steps)
         return None if rows is None else Lookback(None if call.ignores_nulls else rows)
     if call.name in _WHOLE_PARTITION or "FOLLOWING" in (frame.start.side, frame.end.side):
         return None
     offset = frame.start.offset
     takes_last_row = call.name in LAST and not (call.ignores_nulls or call.order)
-    if offset == _CURRENT or (takes_last_row and frame.is_running):
+    if offset == CURRENT or (takes_last_row and frame.is_running):
         return Lookback()
     if isinstance(offset, str) or frame.unit == "GROUPS":
         return Lookback(None)
     if frame.unit == "ROWS":
-        return Lookback(_row_count(offset))
+        return Lookback(row_count(offset))
     try:
         return Lookback(0, max(interval_us(offset, "a frame's start"), 0))
     except SqlError:  # Such as a month.
         return Lookback(None)
-
-
-def _check_distance(offset: exp.Expr) -> None:
-    if columns_read(offset):
-        raise SqlError("The bounds of a frame must be constants.", start_of(offset))
-    value = constant(offset, "a frame's bound").as_py()
-    parts = value if isinstance(value, tuple) else [value]  # An interval has three.
-    is_numeric = all(isinstance(each, int | float | Decimal) for each in parts)
-    if value is None or (is_numeric and min(parts) < 0 and max(parts) <= 0):
-        raise SqlError(
-            "A frame's bound cannot be negative or NULL.",
-            start_of(offset),
-            "Give its direction with PRECEDING or FOLLOWING.",
-        )
-
-
-def _row_count(offset: exp.Expr) -> int | None:
-    if columns_read(offset):
-        return None
-    value = constant(offset, "an offset")
-    is_count = pa.types.is_integer(value.type) and value.is_valid and value.as_py() >= 0
-    return value.as_py() if is_count else None
 
 
 def inline_named_windows(select: exp.Expr) -> exp.Expr:

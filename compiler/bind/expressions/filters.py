@@ -67,16 +67,19 @@ def _limit_rank(relation: Relation, condition: exp.Expr) -> tuple[Relation, bool
     rank, limit, is_all_it_says = _upper_bound(condition)
     if rank is None or not 1 <= limit <= _LARGEST:
         return relation, False
-    limited, is_exact = _limited(relation, rank, limit)
+    is_bare = not any(isinstance(each, exp.Paren) for each in condition.iter_expressions())
+    limited, is_exact = _limited(relation, rank, limit, is_bare)
     return limited, is_exact and is_all_it_says
 
 
-def _limited(relation: Relation, rank: Column, limit: int) -> tuple[Relation, bool]:
+def _limited(relation: Relation, rank: Column, limit: int, is_bare: bool) -> tuple[Relation, bool]:
     if isinstance(relation, Project) and (below := relation.outputs[rank].column):
-        limited, is_exact = _limited(relation.input, below, limit)
+        limited, is_exact = _limited(relation.input, below, limit, is_bare)
         return relation.over(limited), is_exact
     if not (isinstance(relation, Over) and relation.ranking and rank in relation.results):
         return relation, False
+    if not is_bare:  # As an alias is. Stored state knows this as an OVER and a filter.
+        return replace(relation, limit=min(limit, relation.limit or limit)), False
     partitioning, rows = relation.partitioning, relation.input
     if relation.mode == "updating":
         return TopN((rows,), relation.passed, partitioning, relation.ranking, limit, rank), True
@@ -95,7 +98,7 @@ def _upper_bound(condition: exp.Expr) -> tuple[Column | None, int, bool]:
         bounds = condition.expressions
     if kind not in (exp.LT, exp.LTE, exp.EQ, exp.Between, exp.In):
         return None, 0, False
-    rank = scalar_of(value)
+    rank = scalar_of(without_parentheses(value))
     numbers = [int(b.name) for b in bounds if isinstance(b, exp.Literal) and b.is_int]
     if not (rank and numbers) or len(numbers) < len(bounds):
         return None, 0, False

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pyarrow as pa
 from sqlglot import exp
 
+from tailrace.compiler.bind.aggregates.frames import Frame
 from tailrace.compiler.bind.aggregates.functions import order_of
 from tailrace.compiler.bind.aggregates.grouping import SelectItem
-from tailrace.compiler.bind.aggregates.over import Frame, OverSpec, compute_over
+from tailrace.compiler.bind.aggregates.over import OverSpec, compute_over
 from tailrace.compiler.bind.expressions.calls import Call
 from tailrace.compiler.bind.expressions.filters import filtered
 from tailrace.compiler.bind.expressions.names import Aliases, Bound, bound, resolve

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tailrace.compiler.bind.expressions.scope import Scope, WindowParts
 from tailrace.compiler.errors import SqlError
-from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.aggregates import Accumulator, Function, GroupAggregate
 from tailrace.compiler.relations.base import Relation, by_fingerprint, inputs_first
-from tailrace.compiler.relations.ranking import Over, Partitioning
+from tailrace.compiler.relations.ranking import Fold, Method, Over, Partitioning, counted_frame
 from tailrace.compiler.relations.stateless import Project
 from tailrace.compiler.relations.windows import (
     AssignSessions,
@@ -70,19 +70,32 @@ def _updating_sessions(rows: Relation, windowing: Windowing) -> Relation:
         Column(digest(n, windowing.end.fingerprint), n, TIMESTAMP) for n in ("from", "to")
     )
     marks = {
-        first: f"CASE WHEN lag({reach}) {over}) > {now} THEN NULL ELSE {now} END",
-        last: f"CASE WHEN lead({now}) {over}) < {reach} THEN NULL ELSE {reach} END",
+        first: ("lag", reach, f"CASE WHEN {{}} > {now} THEN NULL ELSE {now} END"),
+        last: ("lead", now, f"CASE WHEN {{}} < {reach} THEN NULL ELSE {reach} END"),
     }
+    calls, methods = {}, {}
+    for mark, (function, argument, sql) in marks.items():
+        calls[mark] = combine(sql.format(f"{function}({argument}) {over})"), TIMESTAMP, time)
+        fold, step = (
+            Fold.of("first", combine(argument, TIMESTAMP, time)),
+            -1 if mark is first else 1,
+        )
+        result = combine(sql.format(fold.output.value.template), TIMESTAMP, time, fold.output.value)
+        methods[mark] = Method(counted_frame("ROWS", step, step), (fold,), result)
+    marked = Over((rows,), rows.columns, partitioning, "updating", calls, methods=methods)
+
     by_time = f"OVER (PARTITION BY __partition ORDER BY {now}"
-    onwards = "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
-    bounds = {
-        windowing.start: (first, f"max({first.value.template}) {by_time})"),
-        windowing.end: (last, f"min({last.value.template}) {by_time} {onwards})"),
+    onwards = " RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
+    bounds: dict[Column, tuple[Function, Column, str]] = {
+        windowing.start: ("max", first, ""),
+        windowing.end: ("min", last, onwards),
     }
-    calls = {mark: combine(sql, TIMESTAMP, time) for mark, sql in marks.items()}
-    marked = Over((rows,), rows.columns, partitioning, "updating", calls)
-    calls = {
-        bound: combine(f"CASE WHEN {now} IS NOT NULL THEN {sql} END", TIMESTAMP, time, mark.value)
-        for bound, (mark, sql) in bounds.items()
-    }
-    return Over((marked,), rows.columns, partitioning, "updating", calls)
+    calls, methods, sql = {}, {}, f"CASE WHEN {now} IS NOT NULL THEN {{}} END"
+    for bound, (extreme, mark, frame) in bounds.items():
+        call = f"{extreme}({mark.value.template}) {by_time}{frame})"
+        calls[bound] = combine(sql.format(call), TIMESTAMP, time, mark.value)
+        fold = replace(Fold.of("first", mark.value), kind="accumulator", function=extreme)
+        result = combine(sql.format(fold.output.value.template), TIMESTAMP, time, fold.output.value)
+        edges = (0, None) if frame else (None, 0)
+        methods[bound] = Method(counted_frame("GROUPS", *edges), (fold,), result)
+    return Over((marked,), rows.columns, partitioning, "updating", calls, methods=methods)

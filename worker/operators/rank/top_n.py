@@ -1,5 +1,6 @@
 """Top-N, deduplication and LIMIT: the first rows of each key."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,67 +9,21 @@ import pyarrow as pa
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of, take
+from tailrace.dataflow.kernels.buffers import Int64s, column_of, take
 from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.queries import arrival_place
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.plan_pb2 import Node
-from tailrace.worker.operators.base import Context, Operator, Rows, orders_of
+from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
+from tailrace.worker.operators.rank.ranker import Ranker
 from tailrace.worker.operators.rank.staging import StagingOperator
+from tailrace.worker.operators.rank.ties import LargeTies
 from tailrace.worker.state.layout import Layout, by_place
 
 # A local pass that keeps more than this share is not worth its sort, and is skipped for a while.
 _WORTHWHILE_SHARE, _BATCHES_SKIPPED = 0.7, 15
-
-
-class _Ranker:
-    def __init__(self, plan: pb.TopN, column_count: int) -> None:
-        self._plan = plan
-        self._ordered = slice(plan.key_count, plan.key_count + len(plan.orders))
-        self.breaks_ties_by_arrival = plan.HasField("arrival")
-        others = 0 if self.breaks_ties_by_arrival else column_count - self._ordered.stop
-        self._orders = orders_of(plan.orders) + (kernels.ASCENDING,) * others
-
-    def sort(
-        self, groups: kernels.Labels, columns: Sequence[pa.Array], stored_count: int = 0
-    ) -> tuple[Int64s, Bools]:
-        """The state table's order, and which rows differ from the one before in more than arrival.
-
-        Stored rows come first and in that order, then new ones as they arrived. So a stable sort
-        has no need to read their arrival.
-        """
-        if self._plan.arrival.descending:
-            new = np.arange(len(groups.labels) - 1, stored_count - 1, -1)
-            rows = np.concatenate([new, np.arange(stored_count)])
-            rows = rows[kernels.stable_order(groups.labels[rows], groups.count)]
-        else:
-            rows = kernels.stable_order(groups.labels, groups.count)
-        compared = columns[self._plan.key_count :][: len(self._orders)]
-        return kernels.sort_ties(rows, groups.labels[rows], compared, self._orders)
-
-    def rank(
-        self, groups: Int64s, columns: Sequence[pa.Array], order: Int64s, weights: Int64s
-    ) -> tuple[Int64s, Int64s]:
-        """For the rows in `order`: the rank of the first copy, and how many copies are kept.
-
-        `groups` and `weights` are already in that order.
-        """
-        is_first = np.append(True, groups[1:] != groups[:-1])[: len(groups)]
-        counted = weights
-        if self._plan.ranking != pb.TopN.ROW_NUMBER:
-            ordered = [take(column, order) for column in columns[self._ordered]]
-            leads = is_first | kernels.changes(ordered, len(order))
-            counted = (
-                leads.astype(np.int64) if self._plan.ranking == pb.TopN.DENSE_RANK else weights
-            )
-        before = np.cumsum(counted) - counted
-        ranks = before - np.maximum.accumulate(np.where(is_first, before, 0)) + 1
-        if self._plan.ranking == pb.TopN.ROW_NUMBER:
-            return ranks, np.clip(self._plan.limit + 1 - ranks, 0, weights)
-        ranks = ranks[np.maximum.accumulate(np.where(leads, np.arange(len(ranks)), 0))]
-        return ranks, np.where(ranks <= self._plan.limit, weights, 0)
 
 
 class LocalTopN(Operator):
@@ -76,7 +31,7 @@ class LocalTopN(Operator):
 
     def __init__(self, node: pb.Node, context: Context) -> None:
         self._key_count = node.local_top_n.key_count
-        self._ranker = _Ranker(node.local_top_n, len(context.input_types()))
+        self._ranker = Ranker(node.local_top_n, len(context.input_types()))
         self._skips_left = 0
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
@@ -87,7 +42,7 @@ class LocalTopN(Operator):
         columns, count = rows.batch.columns, rows.batch.num_rows
         groups = kernels.group(columns[: self._key_count], count)
         order, _ = self._ranker.sort(groups, columns)
-        _, kept = self._ranker.rank(groups.labels[order], columns, order, np.ones(count, np.int64))
+        _, kept = self._ranker.rank(groups.labels[order], columns, order, np.ones_like(order))
         if kept.sum() > _WORTHWHILE_SHARE * count:
             self._skips_left = _BATCHES_SKIPPED
         yield rows.take(np.sort(order[kept > 0]))
@@ -106,14 +61,26 @@ class TopN(StagingOperator):
         schema = by_place(types := context.input_types(), weighted=True)
         layout = Layout(schema, plan.key_count, full_order(plan), id_column=arrival_place(plan))
         self._table = context.store.table(node.state.name, layout)
-        self._ranker = _Ranker(plan, len(types))
+        self._ranker = Ranker(plan, len(types))
         self._arrivals = Arrivals(plan, self._table)
         self._depth = plan.limit + (plan.ranking != pb.TopN.ROW_NUMBER)
+        self._ties = LargeTies(plan, self._table, self._ranker, keeps_losers=self._is_weighted[0])
 
     def apply(self, port: int, changes: Changes) -> Iterator[Rows]:
         changes = self._arrivals.numbered(changes)
         keyed = Keyed(changes, self._plan.key_count)
-        old_groups, old = self._read(keyed.keys, keyed.groups.count)
+        if self._plan.ranking == pb.TopN.ROW_NUMBER:
+            old_groups, old = self._read(keyed.keys, keyed.groups.count)
+        else:
+            old_groups, old, large = self._read_ties(
+                keyed.keys, keyed.groups.count, self._ties.depth
+            )
+            if len(large):
+                is_large = np.isin(keyed.groups.labels, large)
+                yield from self.emit(self._ties.apply(changes.where(is_large)))
+                if not is_large.all():
+                    yield from self.apply(port, changes.where(~is_large))
+                return
         if self._is_weighted[port]:
             self._table.add(changes)
             new_groups, new = self._read(keyed.keys, keyed.groups.count)
@@ -123,7 +90,8 @@ class TopN(StagingOperator):
         # Sorted together, each distinct row has a weight before the change and one after it.
         both, groups = Changes.together(old, new), np.concatenate([old_groups, new_groups])
         labels = kernels.Labels(groups, keyed.groups.count)
-        rows, differs = self._ranker.sort(labels, both.columns, len(old))
+        drops_losers = not self._is_weighted[port]
+        rows, differs = self._ranker.sort(labels, both.columns, len(old), drops_losers=drops_losers)
         is_old, weights = rows < len(old), both.weights[rows]
         stored, present = weights * is_old, weights * (~is_old | (not self._is_weighted[port]))
         ties = None
@@ -213,26 +181,31 @@ class TopN(StagingOperator):
 
     def _read(self, keys: Sequence[pa.Array], count: int) -> tuple[Int64s, Changes]:
         """At least the winners of each key, and whose each row is."""
-        depth = self._depth
-        if not self._is_weighted[0]:
-            probes, batch = self._table.seek(keys, count)
-            return probes, Changes.of(batch, weighted=True)
+        if self._plan.ranking != pb.TopN.ROW_NUMBER:
+            return self._read_ties(keys, count, math.inf)[:2]
+        probes, batch = self._table.seek(
+            keys, count, limit=self._depth if self._is_weighted[0] else None
+        )
+        return probes, Changes.of(batch, weighted=True)
+
+    def _read_ties(
+        self, keys: Sequence[pa.Array], count: int, deepest: float
+    ) -> tuple[Int64s, Changes, Int64s]:
+        """As `_read`, where ties go on past the limit. Also lists the keys that it gave up on."""
+        depth = self._depth if self._is_weighted[0] else self._ties.depth
         unsure, owners, parts = np.arange(count), [], []
-        while len(unsure):
+        while True:
             sought = [take(key, unsure) for key in keys]
             probes, batch = self._table.seek(sought, len(unsure), limit=depth)
             rows = Changes.of(batch, weighted=True)
-            has_more = np.zeros(len(unsure), np.bool_)
-            if self._plan.ranking != pb.TopN.ROW_NUMBER:  # Ties may go on past what was read.
-                _, kept = self._ranker.rank(
-                    probes, rows.columns, np.arange(len(rows)), rows.weights
-                )
-                has_more = np.bincount(probes[kept > 0], minlength=len(unsure)) == depth
+            _, kept = self._ranker.rank(probes, rows.columns, np.arange(len(rows)), rows.weights)
+            has_more = np.bincount(probes[kept > 0], minlength=len(unsure)) == depth
             is_done = ~has_more[probes]
             owners.append(unsure[probes[is_done]])
             parts.append(rows.where(is_done))
-            unsure, depth = unsure[has_more], 2 * depth
-        return np.concatenate(owners), Changes.together(*parts)
+            if not len(unsure := unsure[has_more]) or depth >= deepest:
+                return np.concatenate(owners), Changes.together(*parts), unsure
+            depth = int(min(8 * depth, deepest))
 
 
 def _among_ties(ties: kernels.Labels, picks: Int64s, weights: Int64s) -> Int64s:

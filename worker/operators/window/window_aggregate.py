@@ -14,11 +14,13 @@ from tailrace.dataflow import times
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
 from tailrace.dataflow.kernels.buffers import Int64s, as_microseconds, column_of, take
+from tailrace.dataflow.kernels.hashing import HashRange
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, PASS_ROWS, Operator, Rows
 from tailrace.worker.operators.window.assign import TIMESTAMP, WindowGrid, grid_of
+from tailrace.worker.operators.window.rollups import FANOUT, Piece, Rollups
 from tailrace.worker.state.layout import Layout
 from tailrace.worker.state.store import StateStore
 
@@ -61,6 +63,8 @@ class WindowAggregate(Operator):
         self._functions = tuple(plan.functions)
         self._panes = store.table(node.state.name, _pane_layout(plan, self._schema))
         self._earliest_pane_us = self._panes.next_time(times.BEGINNING)
+        self._store = store
+        self._rollups: Rollups | None = None
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         panes, *columns = rows.batch.columns
@@ -97,22 +101,45 @@ class WindowAggregate(Operator):
         Returns the last window that is done with.
         """
         grid, panes = self._grid, self._panes
-        parts = panes.partition(grid.start(first), grid.end(last), PASS_ROWS)
+        pieces = [Piece(panes, grid.start(first), grid.end(last))]
+        if self._rollups:  # The panes that are in all these windows need not be told apart.
+            pieces = self._rollups.cover(pieces[0], grid.start(last), grid.end(first))
+        parts = max((p.table.partition(p.start_us, p.end_us, PASS_ROWS) for p in pieces), key=len)
         held: list[pa.RecordBatch] = []
         for hashes in parts:
-            rows = panes.scan(grid.start(first), grid.end(last), hashes)
+            rows = self._scan(pieces, hashes)
             if not rows.num_rows:
                 continue
             reach = _Reach(grid, rows, self._key_count, first)
             last = grid.last_ending_with(reach.last_within(last, PASS_ROWS // len(parts)))
             held.append(self._add_up(rows, *reach.spans(last)))
+            if not self._rollups and self._is_worth_rollups(rows.num_rows, held[-1].num_rows):
+                shortest_us = max(grid.end(first + FANOUT) - grid.end(first), 1)
+                self._rollups = Rollups(self._store, panes, shortest_us)
             if grid.end(last) == grid.end(first):
                 yield from self._emit(held, last)
                 held = []
         yield from self._emit(held, last)
         # Not up to `last`: after the end of input, windows that were empty are still open.
-        panes.expire_before(grid.start(grid.first_ending_after(panes.closed_until_us)))
+        open_from_us = grid.start(grid.first_ending_after(panes.closed_until_us))
+        panes.expire_before(open_from_us)
+        if self._rollups:
+            self._rollups.expire_before(open_from_us)
         return last
+
+    def _is_worth_rollups(self, read_count: int, result_count: int) -> bool:
+        """They gain nothing for lists, for keys with few panes, or if many windows share a pass."""
+        is_much = read_count > max(2 * FANOUT * result_count, PASS_ROWS // 64)
+        return is_much and plan_pb2.Accumulator.LIST not in self._functions
+
+    def _scan(self, pieces: list[Piece], hashes: HashRange) -> pa.RecordBatch:
+        """The rows of pieces that are in order of time, sorted by key and time."""
+        batches = [table.scan(start, end, hashes) for table, start, end in pieces if start < end]
+        rows = self._panes.layout.concat(batches)
+        if len(batches) > 1:
+            keys = kernels.group(rows.columns[: self._key_count], rows.num_rows)
+            rows = take(rows, keys.listed()[0])
+        return rows
 
     def _add_up(
         self, rows: pa.RecordBatch, windows: Int64s, spans: kernels.Spans
