@@ -55,9 +55,8 @@ def _over(over: Over, lowering: Lowering, rows: Stream) -> Stream:
     if over.limit and over.ranking:
         top = TopN(over.inputs, over.passed, partitioning, over.ranking, over.limit)
         if over.mode == "updating":
-            return _top_n(
-                replace(top, rank=over.results[0], identity=over.identity), lowering, rows
-            )
+            top = replace(top, rank=over.results[0], identity=over.identity)
+            return _top_n(top, lowering, rows)
         rows = _top_n(replace(top, is_local=True), lowering, rows)
     arrival = _arrival_order(over) if over.goes_by_position else None
     rows = _arranged(lowering, rows, partitioning, over.reads(set(over.columns)), arrival)

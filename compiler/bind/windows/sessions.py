@@ -76,10 +76,8 @@ def _updating_sessions(rows: Relation, windowing: Windowing) -> Relation:
     calls, methods = {}, {}
     for mark, (function, argument, sql) in marks.items():
         calls[mark] = combine(sql.format(f"{function}({argument}) {over})"), TIMESTAMP, time)
-        fold, step = (
-            Fold.of("first", combine(argument, TIMESTAMP, time)),
-            -1 if mark is first else 1,
-        )
+        fold = Fold.of("first", combine(argument, TIMESTAMP, time))
+        step = -1 if function == "lag" else 1
         result = combine(sql.format(fold.output.value.template), TIMESTAMP, time, fold.output.value)
         methods[mark] = Method(counted_frame("ROWS", step, step), (fold,), result)
     marked = Over((rows,), rows.columns, partitioning, "updating", calls, methods=methods)

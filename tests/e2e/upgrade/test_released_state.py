@@ -60,6 +60,10 @@ OTHERS = {
     "latest two": "SELECT k, id FROM visits "
     "QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts DESC) <= 2",
     "previous": f"SELECT id, lag(id) {BY_TIME}) AS n FROM visits",
+    "next": "SELECT id, lead(v) OVER (PARTITION BY k ORDER BY id) AS n FROM src",
+    "distinct so far": f"SELECT id, count(DISTINCT id % 4) {BY_TIME}) AS n FROM visits",
+    "top n by alias": "SELECT k, count(*) AS n, sum(id) AS s FROM (SELECT k, id, "
+    "rank() OVER (PARTITION BY k ORDER BY v DESC) AS place FROM src QUALIFY place <= 3) GROUP BY k",
     "keyed rows": "SELECT * FROM keyed",
     "keyless rows": "SELECT id, v + 1 AS v FROM keyless",
     "keyed top n": ranked("v DESC, id", 2, "keyed"),
