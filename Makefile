@@ -84,6 +84,7 @@ console-check: .venv/development console/node_modules
 
 bench: .venv/development
 	$(BIN)/python bench/run.py
+	PYTHONPATH=tests $(BIN)/python bench/changes.py
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from support.engine import Engine
+from support.harnesses.small_changes import CASES
 from support.harnesses.sql_cases import compile_script
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.dataflow.kernels import buffers
@@ -68,3 +69,29 @@ def test_a_late_batch_costs_what_an_early_one_does(query, tmp_path, monkeypatch)
             costs[number] += np.abs(rows[WEIGHT.name]).sum() if is_weighted else rows.num_rows
 
     assert 0 < costs[BATCHES - 1] < min(1.5 * costs[2], 20 * BATCH_ROWS)
+
+
+@pytest.mark.quick_sample(2)
+@pytest.mark.parametrize("name", CASES)
+def test_a_change_reads_no_more_of_a_group_ten_times_as_large(name, tmp_path, monkeypatch):
+    counts, seek, scan, select = [0], StateTable.seek, StateTable.scan, StateTable.select
+
+    def counted(read):
+        def reading(*arguments, **options):
+            found = read(*arguments, **options)
+            counts[-1] += getattr(found, "rows", found).num_rows
+            return found
+
+        return reading
+
+    for read in (seek, scan, select):
+        monkeypatch.setattr(StateTable, read.__name__, counted(read))
+    costs = []
+    for size in (4_500, 45_000):
+        step = CASES[name].started(size, tmp_path / str(size))
+        for _ in range(7):
+            counts.append(0)
+            step()
+        costs.append(np.median(counts[-7:]))  # Now and then a change builds or splits an index.
+        counts.append(0)
+    assert 0 < costs[1] < 2 * costs[0]

@@ -86,7 +86,8 @@ def planned_frame(frame: Frame, partitioning: Partitioning) -> pb.Over.Frame | N
 
 
 def _edge(unit: str, offset: exp.Expr, side: str, by: Partitioning) -> pb.Over.Edge | None:
-    sign, distance = -1 if side == "PRECEDING" else 1, None
+    sign = -1 if side == "PRECEDING" else 1
+    distance: int | Decimal | None = None
     if unit != "RANGE":
         distance = row_count(offset)
     elif by.orders:

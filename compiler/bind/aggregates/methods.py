@@ -88,7 +88,9 @@ def _aggregate(stored: StoredCall, frame: pb.Over.Frame, rows: Relation) -> Meth
     call, arguments = stored.call, Extension(rows)
     pairs = zip(stored.arguments, call.arguments, strict=True)
     leaves = [bound(value, written) if value.reads else written for value, written in pairs]
-    condition = call.condition and stored.condition and bound(stored.condition, call.condition)
+    condition = (
+        bound(stored.condition, call.condition) if call.condition and stored.condition else None
+    )
     aggregates = Aggregates(arguments, "frame")
     try:
         result = aggregates.result(replace(call, arguments=leaves, condition=condition))
@@ -99,7 +101,7 @@ def _aggregate(stored: StoredCall, frame: pb.Over.Frame, rows: Relation) -> Meth
     folds = tuple(
         Fold(
             "accumulator",
-            each.argument and each.argument.value.inline(definitions),
+            each.argument.value.inline(definitions) if each.argument else None,
             each.output,
             each.function,
             each.distinct,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.kernels import buffers
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, column_of
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of
 from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos.plan_pb2 import Over
 from tailrace.worker.operators.base import orders_of
@@ -41,7 +41,7 @@ class Excerpt:
 
     @cached_property
     def is_summary(self) -> Bools:
-        return self.blocks != NO_BLOCK
+        return np.not_equal(self.blocks, NO_BLOCK)
 
     @cached_property
     def summaries(self) -> Int64s:
@@ -49,7 +49,7 @@ class Excerpt:
 
     @cached_property
     def starts_partition(self) -> Bools:
-        return np.diff(self.partitions, prepend=-1) != 0
+        return np.diff(self.partitions, prepend=-1).astype(np.bool_)
 
     @cached_property
     def whole(self) -> Spans:
@@ -109,6 +109,7 @@ class Excerpt:
         """Ascending numbers for the rows, and such a number for the value at each one's edge."""
         column, (order,) = self.columns[self.plan.key_count], orders_of(self.plan.orders)
         sign, valid = -1 if order.descending else 1, buffers.validity(column)
+        moved: Numbers
         if pa.types.is_floating(column.type):
             values, kind = buffers.numbers(column), column.type
             with np.errstate(invalid="ignore", over="ignore"):

@@ -43,7 +43,7 @@ def blocks_needed(calls: Calls, rows: Excerpt, is_due: Bools) -> Bools:
     for method in calls.methods:
         spans = rows.spans(method.frame)
         for name, edges in (("start", spans.starts[due]), ("end", spans.ends[due])):
-            if method.frame.HasField(name):  # type: ignore[arg-type]
+            if method.frame.HasField(name):
                 is_needed[edges[edges < rows.whole.ends[due]]] = True
         if not method.folds:
             spans = _with_own_row(spans)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels.buffers import Bools, Int64s, spread, take
+from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, spread, take
 from tailrace.dataflow.kernels.rows import Labels
 from tailrace.worker.operators.rank import reach
 from tailrace.worker.operators.rank.blocks import Blocks
@@ -34,6 +34,9 @@ class Revision:
     """Whether a row that was read has, or had, an equal."""
     is_loose: Bools
     """The rows whose block has changed, or that had none."""
+    _is_marked: Bools
+    _is_repeat: Bools
+    """The rows that equal the one before."""
 
     def __init__(
         self, blocks: Blocks, keys: Sequence[pa.Array], partitions: Labels, changes: Changes
@@ -69,7 +72,7 @@ class Revision:
             return is_due
         # Which of several equal rows has which of their stored results is not known.
         equals = np.cumsum(~self._is_repeat) - 1
-        return (np.bincount(equals, is_due) > 0)[equals]
+        return np.bincount(equals, is_due).astype(np.bool_)[equals]
 
     def results(self, is_due: Bools) -> tuple[Int64s, list[pa.Array]]:
         """The places of the due rows, after reading what their frames need, and their results."""
@@ -95,7 +98,7 @@ class Revision:
         order = kernels.stable_order(origins, len(rows))
         origins = origins[order]
 
-        def merged(ours: np.ndarray, theirs: object) -> np.ndarray:
+        def merged(ours: Numbers, theirs: Numbers | int) -> Numbers:
             return np.append(ours[kept], np.broadcast_to(theirs, len(found)))[order]
 
         inputs = found.columns[: len(rows.columns)]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tailrace.dataflow import times
 from tailrace.dataflow.kernels.buffers import as_microseconds, column_of
-from tailrace.worker.operators import base
 from tailrace.worker.operators.window.assign import TIMESTAMP
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.state.table import StateTable
@@ -34,8 +33,11 @@ class Rollups:
     Nothing is subtracted, so they serve MIN and MAX too. They are in no checkpoint.
     """
 
-    def __init__(self, store: StateStore, panes: StateTable, shortest_us: int) -> None:
+    def __init__(
+        self, store: StateStore, panes: StateTable, shortest_us: int, pass_rows: int
+    ) -> None:
         self._store, self._panes, self._shortest_us = store, panes, shortest_us
+        self._pass_rows = pass_rows
         self._levels: list[_Level] = []
 
     def cover(self, whole: Piece, start_us: int, end_us: int) -> list[Piece]:
@@ -43,7 +45,7 @@ class Rollups:
 
         The panes between those are final, and neither time is ever less than in an earlier call.
         """
-        before, after, finer, depth = [], [], whole, 0
+        before, after, finer, depth = list[Piece](), list[Piece](), whole, 0
         while True:
             level = self._level(depth)
             length_us = level.length_us
@@ -71,9 +73,10 @@ class Rollups:
         start_us, place = max(piece.start_us, level.filled_until_us), finer.layout.key_count
         if start_us >= piece.end_us:
             return
-        for hashes in finer.partition(start_us, piece.end_us, base.PASS_ROWS):
+        for hashes in finer.partition(start_us, piece.end_us, self._pass_rows):
             rows = finer.scan(start_us, piece.end_us, hashes)
             starts_us = as_microseconds(rows.column(place)) // level.length_us * level.length_us
             field = rows.schema.field(place)
             level.table.insert(rows.set_column(place, field, column_of(starts_us, TIMESTAMP)))
+            level.table.freeze()  # Adds the rows up now, so that they do not gather in its buffer.
         level.filled_until_us = piece.end_us

@@ -115,7 +115,7 @@ class WindowAggregate(Operator):
             held.append(self._add_up(rows, *reach.spans(last)))
             if not self._rollups and self._is_worth_rollups(rows.num_rows, held[-1].num_rows):
                 shortest_us = max(grid.end(first + FANOUT) - grid.end(first), 1)
-                self._rollups = Rollups(self._store, panes, shortest_us)
+                self._rollups = Rollups(self._store, panes, shortest_us, PASS_ROWS)
             if grid.end(last) == grid.end(first):
                 yield from self._emit(held, last)
                 held = []
