@@ -6,12 +6,14 @@ A test counts the rows that such a change reads, and bench/changes.py times it.
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
 from support.engine import Engine
 from support.harnesses.sql_cases import compile_script
+from tailrace.worker.exchange import inbox
 
 _SECOND_US, _KEYS = 1_000_000, 100
 # `current` has the latest version of each row, and so is updating.
@@ -69,7 +71,9 @@ class Case(NamedTuple):
             engine.feed("events", next(batches))
             engine.flush()
 
-        step()
+        # The engine has one thread, so a full channel would block it for ever.
+        with mock.patch.object(inbox, "CREDIT_BYTES", 2**40):
+            step()
         return step
 
 
