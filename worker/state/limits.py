@@ -68,7 +68,7 @@ class Limits:
     merge_step_bytes: int = 8 << 20
     """A larger merge is made in steps of this size, between inserts."""
     bucket_rows: int = 65_536
-    """A time bucket is split when it holds twice this."""
+    """A time bucket is split when it holds four times this."""
     pack_bytes: int = 32 << 20
     """Runs share a checkpoint file up to this size."""
     held_bytes: int = 32 << 20

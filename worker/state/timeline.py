@@ -56,7 +56,7 @@ class Timeline:
     def compact(self, expired_before_us: int) -> None:
         while self._grown:
             bucket = self._grown.pop()
-            overfull = bucket.row_count > 2 * self._limits.bucket_rows
+            overfull = bucket.row_count > 4 * self._limits.bucket_rows
             if overfull and bucket.earliest_us < bucket.latest_us:
                 self._split(bucket, expired_before_us)
             else:

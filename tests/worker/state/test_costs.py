@@ -79,7 +79,7 @@ def test_a_seek_reads_little_of_a_huge_key(monkeypatch):
 def test_buckets_follow_the_data_and_expire_whole(times, monkeypatch):
     sorts = record_sorts(monkeypatch)
     table = table_of(EXPIRING, SHUFFLED, times)
-    assert max(sorts) < 4 * LIMITS.bucket_rows
+    assert max(sorts) < 6 * LIMITS.bucket_rows
     assert len(table.freeze().buckets) < 2 * COUNT / LIMITS.bucket_rows
 
     table.scan()
@@ -88,7 +88,7 @@ def test_buckets_follow_the_data_and_expire_whole(times, monkeypatch):
     table.expire_before(median)
     assert sorts == []
     live = np.count_nonzero(times >= median)
-    assert sum(map(len, runs_of(table))) <= live + 2 * LIMITS.bucket_rows
+    assert sum(map(len, runs_of(table))) <= live + 4 * LIMITS.bucket_rows
     assert table.scan().num_rows == live
 
 
