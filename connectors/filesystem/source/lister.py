@@ -316,15 +316,18 @@ class Lister:
 
     def _ranges(self, name: str, status: Status, first: Position) -> list[Position]:
         """Divide the range of `first` into splits."""
-        inputs, size = self._inputs, self.split_size
+        inputs = self._inputs
         begins: Sequence[int] = ()
         end = min(first.end or status.size, status.size)
-        is_large = end - first.begin > size
+        is_large = end - first.begin > self.split_size
+        # Subtasks are dealt splits in turn, and finish together if each gets as many of one size.
+        count = 2 * max(-(-(end - first.begin) // (2 * self.split_size)), 1)
+        size = max(-(-(end - first.begin) // count), 1)
         if inputs.format_of(name) == "parquet":
             if inputs.options.watch and is_being_written(inputs, name, status):
                 return []
             if is_large:
-                begins = _spaced(ParquetFile(inputs, name, status).group_starts.tolist(), size)
+                begins = _spaced(ParquetFile(inputs, name, status).group_starts.tolist(), end, size)
         elif is_large and (content := inputs.content(name, status)).is_seekable:
             is_avro = inputs.format_of(name) == "avro"
             if is_avro or ((layout := inputs.layout(content, status)) and layout.by_lines):
@@ -360,10 +363,9 @@ class Lister:
         file.stamp = status.stamp if is_settled else UNSETTLED
 
 
-def _spaced(starts: Sequence[int], distance: int) -> list[int]:
-    """The starts after the first that are at least `distance` from the one chosen before."""
-    chosen = list(starts[:1])
-    for start in starts:
-        if start - chosen[-1] >= distance:
-            chosen.append(start)
-    return chosen[1:]
+def _spaced(starts: Sequence[int], end: int, distance: int) -> list[int]:
+    """The starts that lie nearest to the multiples of `distance`, but for the first."""
+    chosen: dict[int, int] = {}
+    for start, stop in zip(starts, [*starts[1:], end], strict=False):
+        chosen.setdefault((start + stop) // 2 // distance, start)
+    return sorted(set(chosen.values()))[1:]

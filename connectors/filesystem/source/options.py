@@ -39,8 +39,8 @@ class FileSourceOptions(DecodingOptions):
     split_size: Size = Field(
         64 << 20,
         gt=0,
-        description="Larger files are read in parallel splits of this size. If it is not set, a "
-        "file is one split where its row order breaks ties in time.",
+        description="Larger files are read in parallel splits of up to this size. If it is not "
+        "set, a file is one split where its row order breaks ties in time.",
     )
     encoding: str | None = Field(
         None,
