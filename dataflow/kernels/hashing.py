@@ -24,8 +24,8 @@ _DAY_US = 86_400_000_000
 _US_PER_UNIT = {"s": 1_000_000, "ms": 1_000, "us": 1}
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
-# Text is hashed this many rows at a time, so that the temporaries stay in cache.
-_BLOCK_ROWS = 4096
+# Text is hashed about this much at a time, so that the temporaries stay in cache.
+_BLOCK_BYTES = 1 << 20
 
 
 class HashRange(NamedTuple):
@@ -121,8 +121,9 @@ def _words_ignoring_nulls(column: pa.Array) -> Hashes:
         raise TailraceError(
             f"A value of type {kind} cannot be a key. Cast it to another type."
         ) from None
-    blocks = range(0, len(binary), _BLOCK_ROWS)
-    return np.concatenate([_binary_words(binary.slice(start, _BLOCK_ROWS)) for start in blocks])
+    block_rows = 1 + _BLOCK_BYTES * len(binary) // binary.nbytes
+    blocks = range(0, len(binary), block_rows)
+    return np.concatenate([_binary_words(binary.slice(start, block_rows)) for start in blocks])
 
 
 def _with_excess(main: Int64s, excess: Int64s) -> Hashes:

@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.dataflow.errors import TailraceError
-from tailrace.dataflow.kernels import buffers, duck, sorting
+from tailrace.dataflow.kernels import buffers, duck, hashing, sorting
 from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of, take
 from tailrace.dataflow.kernels.sorting import stable_order as stable_order
 
 _INT64_MAX = 2**63 - 1
+# With more distinct values, a hash table outgrows the cache, and sorting is quicker.
+_MOST_HASHED_INTEGERS, _MOST_HASHED_TEXTS = 30_000, 150_000
 _SAMPLE_ROWS = 2000
 _INT64, _TEXT = pa.int64(), pa.string()
 
@@ -142,8 +144,12 @@ def _codes_without_nulls(column: pa.Array, limit: int, ordered: bool) -> tuple[I
         least, most = int(values.min()), int(values.max())
         if most - least < limit:
             return values - least, most - least + 1
-        if ordered or _has_many_values(values):
+        if ordered or _has_more_values(column, _MOST_HASHED_INTEGERS):
             return sorting.dense_ranks(values)
+    elif column.type == _TEXT and not ordered and _has_more_values(column, _MOST_HASHED_TEXTS):
+        groups = Labels(*sorting.dense_ranks(hashing.hash_keys([column], len(column))))
+        if column.equals(take(take(column, groups.members()), groups.labels)):  # No collision.
+            return groups.labels, groups.count
     encoded = column.dictionary_encode()
     codes = buffers.numbers(encoded.indices).astype(np.int64)
     if ordered:
@@ -152,12 +158,12 @@ def _codes_without_nulls(column: pa.Array, limit: int, ordered: bool) -> tuple[I
     return codes, len(encoded.dictionary)
 
 
-def _has_many_values(values: Int64s) -> bool:
-    """Whether a hash table of them would outgrow the cache, so that sorting them is quicker."""
-    if len(values) < _SAMPLE_ROWS**2 // 100:
+def _has_more_values(column: pa.Array, count: int) -> bool:
+    """Whether a column has more distinct values than this, judged by the repeats in a sample."""
+    if len(column) <= max(count, _SAMPLE_ROWS):
         return False
-    sample = np.sort(values[:: len(values) // _SAMPLE_ROWS])
-    return bool(np.count_nonzero(sample[1:] == sample[:-1]) < _SAMPLE_ROWS // 50)
+    sample = take(column, np.arange(_SAMPLE_ROWS) * (len(column) // _SAMPLE_ROWS))
+    return bool(_SAMPLE_ROWS - len(sample.unique()) < _SAMPLE_ROWS**2 / (2 * count))
 
 
 def _sort_codes(column: pa.Array, order: Order) -> tuple[Numbers, int]:

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tailrace.dataflow.kernels import hashing, sorting
 from tailrace.dataflow.kernels import rows as kernels
-from tailrace.dataflow.kernels import sorting
 
 COUNT = 5000
 RANDOM = np.random.default_rng(0)
@@ -45,4 +45,14 @@ def test_scattered_integers_group_alike_by_hashing_and_by_sorting(distinct_count
     codes = RANDOM.integers(distinct_count, size=50_000)
     groups = kernels.group([pa.array(codes * 2**40, mask=codes == 7)], len(codes))
     assert groups.count == len(set(codes))
+    assert (codes[groups.members()][groups.labels] == codes).all()
+
+
+@pytest.mark.parametrize("hash_bits", [64, 12])
+def test_many_texts_group_by_their_hashes_unless_those_collide(hash_bits, monkeypatch):
+    real_hash = hashing.hash_keys
+    monkeypatch.setattr(hashing, "hash_keys", lambda *keys: real_hash(*keys) >> 64 - hash_bits)
+    codes = RANDOM.integers(400_000, size=160_000)
+    groups = kernels.group([pa.array(codes).cast(pa.string())], len(codes))
+    assert groups.count == len(np.unique(codes))
     assert (codes[groups.members()][groups.labels] == codes).all()
