@@ -23,9 +23,10 @@ LOWEST_TESTS ?= tests/e2e/cluster/test_rest.py tests/controller/store/test_migra
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
 	touch $@
 
-.venv/development: .venv/product requirements-frames.txt
+.venv/development: .venv/product requirements-frames.txt requirements-tpc.txt
 	$(BIN)/pip install --quiet --no-deps --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/frames --requirement requirements-frames.txt
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/tpc --requirement requirements-tpc.txt
 	scripts/link_package.sh
 	touch $@
 
@@ -85,6 +86,9 @@ console-check: .venv/development console/node_modules
 bench: .venv/development
 	$(BIN)/python bench/run.py
 	PYTHONPATH=tests $(BIN)/python bench/changes.py
+	$(BIN)/python bench/tpc.py
+	$(BIN)/python bench/tpc.py --keep-state
+	$(BIN)/python bench/tpc.py --suite ds
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/limits.py

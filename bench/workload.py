@@ -16,17 +16,17 @@ PARALLELISM = 2
 WATERMARK = "WATERMARK FOR date_time AS date_time - INTERVAL '4' SECOND"
 
 
-def generated(name: str, count: int) -> Path:
-    """A folder of `count` events from NAME_data.py. It is named once complete, and then reused."""
+def generated(name: str, size: int | str) -> Path:
+    """A folder of this much data from NAME_data.py. It is named once complete, and then reused."""
     generator = HERE / f"{name}_data.py"
     version = hashlib.sha256(generator.read_bytes()).hexdigest()[:8]
-    folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"{name}-{count}-{version}"
+    folder = CACHE_ROOT.absolute() / "tailrace-bench" / f"{name}-{size}-{version}"
     if not folder.exists():
-        print(f"Writing {count:,} events to {folder}", file=sys.stderr)
+        print(f"Writing {folder}", file=sys.stderr)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             unfinished = Path(scratch, "events")
-            subprocess.run([sys.executable, generator, str(count), unfinished], check=True)
+            subprocess.run([sys.executable, generator, str(size), unfinished], check=True)
             unfinished.rename(folder)
     return folder
 

@@ -22,7 +22,7 @@ def compile_sql(
     includes: Mapping[str, str] | None = None,
     output: str = "json",
     udf_files: Mapping[str, str] | None = None,
-    inferred: Callable[[], Mapping[str, bytes]] = dict,
+    earlier: Callable[[], Plan] = Plan,
     given_tables: Mapping[str, Mapping[str, str]] | None = None,
     build_connector: Callable[[Any, dict[str, str]], Any] = operator.call,
 ) -> Plan:
@@ -30,7 +30,7 @@ def compile_sql(
 
     `includes` holds each included file by its path from the script's folder: none is read here.
     `udf_files` holds the source of each Python file by its name. A fault in one is a UsageError.
-    `inferred` gives that field of the plan which this one resumes, and is called only if needed.
+    `earlier` gives the plan that this one replaces, if need be, for its `inferred` and `choices`.
     `given_tables` holds the options of tables that the script may use without defining them.
     `build_connector` calls the function that builds a table's source or sink, with its options.
     """
@@ -55,13 +55,17 @@ def compile_sql(
     try:
         statements = with_given_tables(parse_sources(sources, variables), given_tables or {})
         is_bare_select = bool(statements) and isinstance(statements[-1], Select)
-        inferences = Inferences(dict if is_bare_select else inferred)
+        earlier = Plan if is_bare_select else earlier
+        inferences = Inferences(lambda: earlier().inferred)
         files = [UdfFile(name=name, source=source) for name, source in (udf_files or {}).items()]
         with udfs.declared(inspection.inspect_files(files)):
             writes, settings = bind_script(
                 statements, sources.text, base_folder, output, inferences, build_connector
             )
-            nodes = lower(rewrite(writes, settings.state_ttl_us, table_ttls(statements)))
+            ttls = settings.state_ttl_us, table_ttls(statements)
+            followed = earlier if settings.optimiser else None
+            sinks, choices = rewrite(writes, *ttls, followed, keeps_state=not is_bare_select)
+            nodes = lower(sinks)
         expiries = (each for n in nodes for each in (n.state.expiry, n.last_seen.expiry))
         ttls_us = [ttl_us for expiry in expiries for ttl_us in expiry.ttl_us if ttl_us]
         plan = Plan(
@@ -73,6 +77,7 @@ def compile_sql(
             udf_files=files,
             inferred=inferences.made,
             is_lasting=True,
+            choices=choices,
         )
         return add_missing_specs(plan)
     except SqlError as error:

@@ -1,7 +1,8 @@
 """The text of `tailrace explain`: a plan's chains, operators and state."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 
 from tailrace.dataflow.plan.descriptions import (
     describe_duration,
@@ -10,7 +11,14 @@ from tailrace.dataflow.plan.descriptions import (
     describe_length,
     describe_windows,
 )
-from tailrace.dataflow.plan.queries import chains_of, fields_of, lookup_of, python_call_of
+from tailrace.dataflow.plan.queries import (
+    chains_of,
+    feeders_of,
+    fields_of,
+    is_chained,
+    lookup_of,
+    python_call_of,
+)
 from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.dataflow.secrets.spans import masked_option
 from tailrace.dataflow.times import pane_length
@@ -23,6 +31,7 @@ _BAD_DATA = {
     pb.Source.REJECT: "is kept as a reject",
     pb.Source.DROP: "is counted and dropped",
 }
+_READ_OR_TEXT = re.compile(r"""'[^']*'|(?<!\.)"c(\d+)\"""")
 # For the operators whose names in a plan would mean nothing to a user.
 _ACTIONS = {
     "tally": "rebuild the table's rows from its changes",
@@ -42,7 +51,7 @@ def explain(plan: pb.Plan) -> str:
             inputs = [edge.node for edge in node.inputs]
             follows = node is previous or inputs == [previous.id]
             origin = "" if follows else f" (from {', '.join(inputs)})"
-            summary, *details = ["as above"] if node.id in described else describe_node(node)
+            summary, *details = ["as above"] if node.id in described else describe_node(node, by_id)
             if node.HasField("state") and node.id not in described:
                 details += [
                     f"state {node.state.name}: {node.state.description}",
@@ -55,6 +64,8 @@ def explain(plan: pb.Plan) -> str:
         lines.append("")
     if unmet := [node.id for node in plan.nodes if node.state.expiry.is_unmet]:
         lines.append(f"A TTL is set, but state still grows without bound in {', '.join(unmet)}.")
+    if plan.choices.rules == pb.Plan.Choices.NONE:
+        lines.append("The optimiser has not changed this plan: it is off, or awaits a rebuild.")
     if plan.bare_select:
         lines.append("A bare SELECT keeps no state: every run starts from the beginning.")
     return "\n".join(lines).rstrip()
@@ -72,8 +83,47 @@ def _feed(head: pb.Node) -> str:
     return f"shuffle {', and '.join(feeds)}"
 
 
-def describe_node(node: pb.Node) -> Iterator[str]:
-    """Yield a summary of what a node does, and then lines of detail."""
+def describe_node(node: pb.Node, nodes: Mapping[str, pb.Node]) -> Iterator[str]:
+    """Yield a summary of what a node does, and then lines of detail. `nodes` are its plan's."""
+    yield from _describe_operator(node)
+    join = node.remember.body.join if node.HasField("remember") else node.join
+    if node.HasField("join") or lookup_of(node):
+        sides = [[each.name for each in fields_of(feeder)] for feeder in feeders_of(node, nodes)]
+        yield from _describe_pairs(join, [*sides, list(join.lookup.columns)])
+    if is_chained(node):
+        keys = ", ".join(node.inputs[0].keys)
+        yield f"no shuffle: its rows are already {f'placed by {keys}' if keys else 'together'}"
+
+
+def _describe_pairs(join: pb.Join, sides: list[list[str]]) -> Iterator[str]:
+    """Say which rows of a join match, given the names of each side's columns."""
+
+    def named(port: int, place: int) -> str:
+        return f"{('left', 'right')[port]}.{sides[port][place]}"
+
+    def column_or_text(found: re.Match[str]) -> str:
+        read = join.reads[int(found[1])] if found[1] else None
+        return named(read.port, read.place) if read else found[0]
+
+    keys = [
+        f"{named(0, place)} {'IS NOT DISTINCT FROM' if nulls_match else '='} {named(1, place)}"
+        for place, nulls_match in enumerate(join.nulls_match)
+    ]
+    among = " in its range of time" * join.HasField("interval")
+    no_key = f"no key: one subtask compares each row with every row of the other side{among}"
+    yield f"key: {' AND '.join(keys)}" if keys else no_key
+    if join.HasField("interval"):
+        bounds = (join.interval.lower_us, join.interval.upper_us)
+        lower, upper = ("-" * (us < 0) + describe_duration(abs(us)) if us else "0" for us in bounds)
+        yield f"time: {named(1, len(keys))} - {named(0, len(keys))} is from {lower} to {upper}"
+    elif join.HasField("as_of"):
+        before = "<" if join.as_of.excludes_equal_time else "<="
+        yield f"time: the latest {named(1, len(keys))} {before} {named(0, len(keys))}"
+    if join.condition:
+        yield f"condition: {_READ_OR_TEXT.sub(column_or_text, join.condition)}"
+
+
+def _describe_operator(node: pb.Node) -> Iterator[str]:
     names = [field.name for field in fields_of(node)]
     match node.WhichOneof("operator") or "":
         case "join" if node.join.HasField("as_of"):
@@ -141,6 +191,8 @@ def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
     stored = len(schema_from_bytes(source.table.schema))
     decoded = f"decodes {len(source.columns)} of {stored} columns"
     yield f"{decoded}: {', '.join(source.columns)}" if source.columns else decoded
+    if source.HasField("wanted"):
+        yield f"may skip what has no row with {_describe_filter(source.wanted)}"
     for metadata in source.metadata:
         yield f"{metadata.name} = metadata '{metadata.key}'"
     for name, sql in zip(names[len(names) - len(source.computed) :], source.computed, strict=True):
@@ -157,6 +209,14 @@ def _describe_source(source: pb.Source, names: list[str]) -> Iterator[str]:
     if source.rate_limit:
         yield f"at most {source.rate_limit:g} rows a second"
     yield f"state {source.state_name}: a position for each split, kept as long as the pipeline"
+
+
+def _describe_filter(wanted: pb.RowFilter, *, is_part: bool = False) -> str:
+    if wanted.column:
+        return f"{wanted.column} {wanted.operator} {wanted.value!r}"
+    parts = (_describe_filter(each, is_part=True) for each in wanted.all_of or wanted.any_of)
+    text = (" AND " if wanted.all_of else " OR ").join(parts)
+    return f"({text})" if is_part else text
 
 
 def _describe_watermark(time: pb.Source.EventTime) -> Iterator[str]:

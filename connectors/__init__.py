@@ -1,6 +1,7 @@
 """The plugin API, which docs/plugins.md describes. The built-in connectors use it too."""
 
 from tailrace.connectors.api.lookup import IndexedRows, Lookup
+from tailrace.connectors.api.pruning import RowFilter, Statistics
 from tailrace.connectors.api.push_source import ListeningSource, PushSource
 from tailrace.connectors.api.reader import (
     Chunk,
@@ -76,6 +77,7 @@ __all__ = [
     "RetryPolicy",
     "RetryableError",
     "Revisions",
+    "RowFilter",
     "RowRecords",
     "Runtime",
     "Scope",
@@ -84,6 +86,7 @@ __all__ = [
     "Source",
     "Split",
     "StagedSink",
+    "Statistics",
     "SupportsCommit",
     "SupportsReconcile",
     "Table",

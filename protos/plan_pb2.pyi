@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Plan(_message.Message):
-    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded", "shortest_ttl_us", "backfill", "is_lasting")
+    __slots__ = ("nodes", "base_folder", "bare_select", "state_ttl_us", "rejects_failed_rows", "udf_files", "inferred", "retired_sinks", "superseded", "shortest_ttl_us", "backfill", "is_lasting", "choices")
     class InferredEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,32 @@ class Plan(_message.Message):
         id: str
         udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
         def __init__(self, id: _Optional[str] = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
+    class Choices(_message.Message):
+        __slots__ = ("counts", "closed", "rules")
+        class Rules(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            ANY: _ClassVar[Plan.Choices.Rules]
+            ALL: _ClassVar[Plan.Choices.Rules]
+            FOR_TTL: _ClassVar[Plan.Choices.Rules]
+            NONE: _ClassVar[Plan.Choices.Rules]
+        ANY: Plan.Choices.Rules
+        ALL: Plan.Choices.Rules
+        FOR_TTL: Plan.Choices.Rules
+        NONE: Plan.Choices.Rules
+        class CountsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        COUNTS_FIELD_NUMBER: _ClassVar[int]
+        CLOSED_FIELD_NUMBER: _ClassVar[int]
+        RULES_FIELD_NUMBER: _ClassVar[int]
+        counts: _containers.ScalarMap[str, int]
+        closed: _containers.RepeatedScalarFieldContainer[str]
+        rules: Plan.Choices.Rules
+        def __init__(self, counts: _Optional[_Mapping[str, int]] = ..., closed: _Optional[_Iterable[str]] = ..., rules: _Optional[_Union[Plan.Choices.Rules, str]] = ...) -> None: ...
     NODES_FIELD_NUMBER: _ClassVar[int]
     BASE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     BARE_SELECT_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +61,7 @@ class Plan(_message.Message):
     SHORTEST_TTL_US_FIELD_NUMBER: _ClassVar[int]
     BACKFILL_FIELD_NUMBER: _ClassVar[int]
     IS_LASTING_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     base_folder: str
     bare_select: bool
@@ -47,7 +74,8 @@ class Plan(_message.Message):
     shortest_ttl_us: int
     backfill: Plan.Backfill
     is_lasting: bool
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ..., backfill: _Optional[_Union[Plan.Backfill, _Mapping]] = ..., is_lasting: bool = ...) -> None: ...
+    choices: Plan.Choices
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., base_folder: _Optional[str] = ..., bare_select: bool = ..., state_ttl_us: _Optional[int] = ..., rejects_failed_rows: bool = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ..., inferred: _Optional[_Mapping[str, bytes]] = ..., retired_sinks: _Optional[_Iterable[_Union[Sink, _Mapping]]] = ..., superseded: _Optional[_Union[Plan, _Mapping]] = ..., shortest_ttl_us: _Optional[int] = ..., backfill: _Optional[_Union[Plan.Backfill, _Mapping]] = ..., is_lasting: bool = ..., choices: _Optional[_Union[Plan.Choices, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("id", "inputs", "schema", "updating", "state", "is_backfilled", "source", "sink", "project", "reject_late", "assign_windows", "pane_aggregate", "window_aggregate", "partial_aggregate", "group_aggregate", "join", "top_n", "local_top_n", "over", "unnest", "upsert", "remember", "final_table", "python_call", "session_aggregate", "mirror", "ledger", "correction", "last_seen", "limit", "spool", "tally")
@@ -266,7 +294,7 @@ class LastSeen(_message.Message):
     def __init__(self, expiry: _Optional[_Union[Expiry, _Mapping]] = ..., state_name: _Optional[str] = ...) -> None: ...
 
 class Input(_message.Message):
-    __slots__ = ("node", "routing", "keys", "port", "lag_us", "broadcasts_null_keys")
+    __slots__ = ("node", "routing", "keys", "port", "lag_us", "broadcasts_null_keys", "is_placed")
     class Routing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FORWARD: _ClassVar[Input.Routing]
@@ -279,13 +307,15 @@ class Input(_message.Message):
     PORT_FIELD_NUMBER: _ClassVar[int]
     LAG_US_FIELD_NUMBER: _ClassVar[int]
     BROADCASTS_NULL_KEYS_FIELD_NUMBER: _ClassVar[int]
+    IS_PLACED_FIELD_NUMBER: _ClassVar[int]
     node: str
     routing: Input.Routing
     keys: _containers.RepeatedScalarFieldContainer[str]
     port: int
     lag_us: int
     broadcasts_null_keys: bool
-    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ..., broadcasts_null_keys: bool = ...) -> None: ...
+    is_placed: bool
+    def __init__(self, node: _Optional[str] = ..., routing: _Optional[_Union[Input.Routing, str]] = ..., keys: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., lag_us: _Optional[int] = ..., broadcasts_null_keys: bool = ..., is_placed: bool = ...) -> None: ...
 
 class ConnectorTable(_message.Message):
     __slots__ = ("name", "connector", "options", "schema", "primary_key", "changes", "secret_options", "reconcile", "wants_history")
@@ -317,7 +347,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ..., reconcile: bool = ..., wants_history: bool = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once", "has_history", "is_replayed")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once", "has_history", "is_replayed", "wanted")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -376,6 +406,7 @@ class Source(_message.Message):
     IS_READ_ONCE_FIELD_NUMBER: _ClassVar[int]
     HAS_HISTORY_FIELD_NUMBER: _ClassVar[int]
     IS_REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    WANTED_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
     columns: _containers.RepeatedScalarFieldContainer[str]
@@ -393,7 +424,22 @@ class Source(_message.Message):
     is_read_once: bool
     has_history: bool
     is_replayed: bool
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ..., has_history: bool = ..., is_replayed: bool = ...) -> None: ...
+    wanted: RowFilter
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ..., has_history: bool = ..., is_replayed: bool = ..., wanted: _Optional[_Union[RowFilter, _Mapping]] = ...) -> None: ...
+
+class RowFilter(_message.Message):
+    __slots__ = ("column", "operator", "value", "all_of", "any_of")
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    ALL_OF_FIELD_NUMBER: _ClassVar[int]
+    ANY_OF_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    operator: str
+    value: str
+    all_of: _containers.RepeatedCompositeFieldContainer[RowFilter]
+    any_of: _containers.RepeatedCompositeFieldContainer[RowFilter]
+    def __init__(self, column: _Optional[str] = ..., operator: _Optional[str] = ..., value: _Optional[str] = ..., all_of: _Optional[_Iterable[_Union[RowFilter, _Mapping]]] = ..., any_of: _Optional[_Iterable[_Union[RowFilter, _Mapping]]] = ...) -> None: ...
 
 class Sink(_message.Message):
     __slots__ = ("table", "bad_data", "fingerprint", "is_retired")

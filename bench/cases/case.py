@@ -65,10 +65,11 @@ def compute(sql: str) -> None:
     duck().execute(f"EXPLAIN ANALYZE {sql}")
 
 
-def assert_same_rows(found: pa.Table, sql: str) -> None:
+def assert_same_rows(found: pa.Table, sql: str, *, may_be_empty: bool = False) -> None:
     """Compare rows with a query's, in any order. Doubles may differ in their last digits."""
     expected = duck().sql(sql).to_arrow_table()
-    assert expected.num_rows, "The query gives no rows, so it checks nothing."
+    assert expected.num_rows or may_be_empty, "The query gives no rows, so it checks nothing."
+    assert len(found) == len(expected), f"Tailrace gives {len(found)} rows, not {len(expected)}."
     found = found.rename_columns(expected.column_names).cast(expected.schema)
     columns = ", ".join(
         f"#{place}::FLOAT" if pa.types.is_floating(kind) else f"#{place}"

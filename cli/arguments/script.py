@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,10 +60,11 @@ class Script:
 
 
 def compile_files(
-    files: ScriptFiles, output: str = "json", inferred: Callable[[], Mapping[str, bytes]] = dict
+    files: ScriptFiles, output: str = "json", earlier: "Callable[[], Plan] | None" = None
 ) -> "Plan":
     """Compile a script, whose relative paths start from the working folder."""
     from tailrace.compiler import compile_sql
+    from tailrace.protos.plan_pb2 import Plan
 
     arguments = files.compiler_arguments()
-    return compile_sql(**arguments, base_folder=os.getcwd(), output=output, inferred=inferred)
+    return compile_sql(**arguments, base_folder=os.getcwd(), output=output, earlier=earlier or Plan)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tailrace.compiler import limits
 from tailrace.compiler.errors import SqlError
 from tailrace.compiler.lower.expiry import note_expiry
+from tailrace.compiler.lower.placement import mark_placed
 from tailrace.compiler.lower.streams import Lowering, Stream, lower_relation
 from tailrace.compiler.relations.base import Relation, inputs_first
 from tailrace.compiler.relations.stateless import Write
@@ -37,4 +38,5 @@ def lower(sinks: Sequence[Relation]) -> list[pb.Node]:
                 sink.at,
                 "Split the script into several pipelines.",
             )
+    mark_placed(lowering.nodes)
     return lowering.nodes

@@ -41,6 +41,8 @@ class GroupAggregate(Relation):
     accumulators: tuple[Accumulator, ...] = ()
     group_by: str = ""
     """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
+    of_outer_values: bool = False
+    """It gives the values that a correlated subquery is computed for. More would do no harm."""
 
     retention = Retention.UNBOUNDED
     gives_each_key_once = True

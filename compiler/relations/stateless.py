@@ -1,7 +1,7 @@
 """The relations that keep no state, such as scans and projections, and helpers that build them."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -16,7 +16,11 @@ from tailrace.compiler.relations.identity import (
     of_value,
 )
 from tailrace.compiler.scalars import Column, Scalar, digest, storable, uncast
+from tailrace.connectors import Statistics
 from tailrace.protos import plan_pb2
+
+# Past this, writing expressions out stops: repeating one in a chain of views doubles it each time.
+LONGEST_TEMPLATE = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,8 @@ class Scan(Relation):
     declares_watermark: bool
     quiet_after_us: int | None = None
     """As a versioned table: the silence after which it is taken to be up to date, if any."""
+    statistics: Callable[[], Statistics] = Statistics
+    """Asks the connector, once."""
 
     retention = Retention.NOTHING
 
@@ -81,6 +87,8 @@ class Project(Relation):
 
     outputs: Mapping[Column, Scalar]
     predicate: Scalar | None = None
+    is_of_results: bool = field(default=False, kw_only=True)
+    """The filter is a HAVING or a QUALIFY, which the user chose to test after the state."""
 
     retention = Retention.NOTHING
     keeps_order = keeps_uniqueness = True
@@ -92,6 +100,18 @@ class Project(Relation):
     @property
     def scalars(self) -> list[Scalar]:
         return [*([self.predicate] if self.predicate else []), *self.outputs.values()]
+
+    def can_inline(self, value: Scalar) -> bool:
+        """Whether a value that reads these outputs may be written in terms of the input instead."""
+        growth = 0
+        for column in value.reads:
+            definition = self.outputs[column]
+            if not definition.column:
+                # A constant argument can change a result's type, and TRY would hide inner errors.
+                if definition.volatile or not definition.reads or "try(" in value.template:
+                    return False
+                growth += value.uses_of(column) * len(definition.template)
+        return not growth or len(value.template) + growth <= LONGEST_TEMPLATE
 
     def _fingerprint(self) -> str:
         if not self.predicate:
@@ -249,9 +269,10 @@ def renamed(relation: Relation, tag: str) -> tuple[Relation, dict[Column, Column
     return Project((relation,), {copy: c.value for c, copy in copies.items()}), copies
 
 
-def where(relation: Relation, predicate: Scalar) -> Relation:
+def where(relation: Relation, predicate: Scalar, *, is_of_results: bool = False) -> Relation:
     """Filter a relation, and keep all its columns."""
-    return Project((relation,), pass_through(relation.columns), predicate)
+    outputs = pass_through(relation.columns)
+    return Project((relation,), outputs, predicate, is_of_results=is_of_results)
 
 
 class Extension:

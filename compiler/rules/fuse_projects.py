@@ -7,11 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tailrace.compiler.relations.base import Relation, inputs_first, transform
-from tailrace.compiler.relations.stateless import Project
-from tailrace.compiler.scalars import Scalar, only_if
-
-# Past this, writing expressions out stops: repeating one in a chain of views doubles it each time.
-_LONGEST_TEMPLATE = 2_000
+from tailrace.compiler.relations.stateless import LONGEST_TEMPLATE, Project
+from tailrace.compiler.scalars import only_if
 
 
 def fuse_projects(sinks: Sequence[Relation]) -> list[Relation]:
@@ -37,26 +34,14 @@ def _fused(outer: Project, inner: Project) -> Project | None:
     if any(value.volatile and picks[column] > 1 for column, value in inner.outputs.items()):
         return None
     computed = [value for value in outer.outputs.values() if not value.column]
-    if not all(_can_inline(value, inner) for value in filter(None, [outer.predicate, *computed])):
+    if not all(inner.can_inline(value) for value in filter(None, [outer.predicate, *computed])):
         return None
 
     predicate = outer.predicate and outer.predicate.inline(inner.outputs)
     if predicate and inner.predicate:
         # DuckDB may test the two sides of an AND in either order.
         predicate = only_if(inner.predicate, predicate)
-        if len(predicate.template) > _LONGEST_TEMPLATE:
+        if len(predicate.template) > LONGEST_TEMPLATE:
             return None
     outputs = {column: value.inline(inner.outputs) for column, value in outer.outputs.items()}
     return Project(inner.inputs, outputs, predicate or inner.predicate)
-
-
-def _can_inline(value: Scalar, inner: Project) -> bool:
-    growth = 0
-    for column in value.reads:
-        definition = inner.outputs[column]
-        if not definition.column:
-            # A constant argument can change a result's type, and TRY would hide the inner errors.
-            if definition.volatile or not definition.reads or "try(" in value.template:
-                return False
-            growth += value.uses_of(column) * len(definition.template)
-    return not growth or len(value.template) + growth <= _LONGEST_TEMPLATE

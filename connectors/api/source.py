@@ -13,6 +13,7 @@ from typing import ClassVar, Generic, TypeVar
 import pyarrow as pa
 
 from tailrace.connectors.api.lookup import Lookup
+from tailrace.connectors.api.pruning import RowFilter, Statistics
 from tailrace.connectors.api.reader import Chunk, History, Problems, Reader, Split
 from tailrace.connectors.api.runtime import Runtime
 from tailrace.connectors.api.table import Options, Table
@@ -177,6 +178,21 @@ class SourceLookups:
         raise NotImplementedError(f"{type(self).__name__} has no open_lookup()")
 
 
+class SourcePlanning:
+    """The optional members by which a source and the optimiser save each other work."""
+
+    wanted: RowFilter | None = None
+    """Set by the engine before `open`, if the queries drop every row that does not meet it.
+
+    A reader may then give no row for records that cannot meet it. It must still count them, by
+    `Chunk.row_records`, and move its position past them. The engine tests the rows that it gives.
+    """
+
+    def statistics(self) -> Statistics:
+        """About how large a bounded table is, if that is quick to tell. The compiler may ask."""
+        return Statistics()
+
+
 class SourceInspection:
     """The optional members that serve previews and `tailrace state`."""
 
@@ -207,6 +223,7 @@ class Source(
     SourceHistory,
     SourceChanges,
     SourceLookups,
+    SourcePlanning,
     SourceInspection,
     ABC,
     Generic[OptionsT],

@@ -24,6 +24,7 @@ from tailrace.connectors import (
     Reader,
     Source,
     Split,
+    Statistics,
     Table,
     TailraceError,
     batch_of,
@@ -106,6 +107,9 @@ class ImpulseSource(Source[ImpulseOptions]):
     @property
     def bounded(self) -> bool:
         return self.options.message_count is not None
+
+    def statistics(self) -> Statistics:
+        return Statistics(self.options.message_count)
 
     def infer_schema(self) -> pa.Schema:
         return pa.schema([(name, pa.int64()) for name in _COLUMNS])

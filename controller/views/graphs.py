@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from tailrace.dataflow.plan.queries import chains_of
-from tailrace.protos.plan_pb2 import Input, Node, Plan
+from tailrace.dataflow.plan.queries import chains_of, is_shuffled
+from tailrace.protos.plan_pb2 import Node, Plan
 
 
 class GraphNode(BaseModel):
@@ -64,7 +64,7 @@ class Graph(BaseModel):
             GraphEdge(
                 source=edge.node,
                 target=node.id,
-                routing="hash" if edge.routing == Input.HASH else "forward",
+                routing="hash" if is_shuffled(node, edge) else "forward",
                 keys=list(edge.keys),
             )
             for node in plan.nodes

@@ -20,18 +20,31 @@ def chains_of(plan: Plan) -> dict[str, list[Node]]:
     """Cut a plan into chains, keyed by the id of each one's head: a source or a shuffle's receiver.
 
     A chain has all the nodes that forward edges reach, so a node after a UNION ALL is in several.
-    That is sound because only the receiver of a shuffle keeps state, and it keeps a source's rows
-    in the source's thread.
+    That is sound because such a node keeps no state, and it keeps a source's rows in the source's
+    thread. A stateful node heads a chain, unless it `is_chained`.
     """
     chains: dict[str, list[Node]] = {}
     heads: dict[str, list[str]] = {}
     for node in plan.nodes:
-        fused_to = [edge.node for edge in node.inputs if edge.routing == Input.FORWARD]
+        fused_to = [edge.node for edge in node.inputs if not is_shuffled(node, edge)]
         reached_from = dict.fromkeys(head for upstream in fused_to for head in heads[upstream])
         heads[node.id] = list(reached_from) or [node.id]
         for head in heads[node.id]:
             chains.setdefault(head, []).append(node)
     return chains
+
+
+def is_chained(node: Node) -> bool:
+    """Whether a node needs its rows by key, and gets them so with no shuffle.
+
+    An edit's correction is a second input, so for that attempt the node has its shuffle back.
+    """
+    return len(node.inputs) == 1 and node.inputs[0].is_placed
+
+
+def is_shuffled(node: Node, edge: Input) -> bool:
+    """Whether the rows of one of a node's inputs cross from one chain to another."""
+    return edge.routing == Input.HASH and not is_chained(node)
 
 
 def feeders_of(node: Node, nodes: Mapping[str, Node]) -> list[Node]:

@@ -9,7 +9,7 @@ import itertools
 import json
 import logging
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,10 +37,11 @@ from tailrace.dataflow.storage.folder import scratch_folder
 from tailrace.dataflow.text import shorten
 from tailrace.protos.checkpoint_pb2 import TableCounts
 from tailrace.protos.control_pb2 import Job
+from tailrace.protos.plan_pb2 import Plan
 from tailrace.runtime.embedded import EmbeddedLauncher, LocalLauncher
 from tailrace.runtime.resuming import RunRequest, record_intent
 
-__all__ = ["LocalRuntime", "RunRequest", "inferred_columns"]
+__all__ = ["LocalRuntime", "RunRequest", "plan_with_rows"]
 
 logger = logging.getLogger(__name__)
 
@@ -127,15 +128,15 @@ async def _controller(
         yield listening
 
 
-def inferred_columns(state_dir: Path, name: str) -> Mapping[str, bytes]:
-    """Return a pipeline's inferred columns, once it has read rows. Until then they may change."""
+def plan_with_rows(state_dir: Path, name: str) -> Plan:
+    """Return a pipeline's plan once it has read rows. Until then, return an empty one."""
     if not (state_dir / DATABASE_FILE).exists():
-        return {}
+        return Plan()
     with contextlib.closing(StateFolder(state_dir, create=False)) as folder:
         stored = folder.find(name)
     if stored and stored.latest and any(table.read for table in stored.latest.counts):
-        return stored.record.settings.plan.inferred
-    return {}
+        return stored.record.settings.plan
+    return Plan()
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from support.harnesses.sql_cases import compile_script
+
 BENCH = Path(__file__).parents[2] / "bench"
 
 
@@ -64,6 +66,35 @@ def test_the_benchmark_checks_and_times_a_query(tmp_path):
     finished = run_script("run.py", *flags, XDG_CACHE_HOME=str(tmp_path))
     assert finished.returncode == 0, finished.stderr
     assert re.search(r"q5_count +\| +-?\d", finished.stdout)
+
+
+@pytest.fixture
+def tpc(monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    import tpc_queries
+
+    return tpc_queries
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suite", "numbers"), [("h", range(1, 23)), ("ds", (13, 17, 41, 48, 64, 72, 85, 95))]
+)
+def test_no_tpc_query_stores_a_cross_product(tpc, suite, numbers):
+    folder = tpc.folder_of(suite, 10)
+    queries = tpc.queries_in(folder)
+    for number in numbers:
+        plan = compile_script(tpc.definitions(queries[number], folder) + queries[number])
+        keyless = sum(node.HasField("join") and not node.join.nulls_match for node in plan.nodes)
+        # These compare rows with the one row of a subquery, or ask whether it has a NULL.
+        assert keyless == (suite == "h" and number in (11, 16, 22)), number
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("suite", "count"), [("h", 22), ("ds", 99)])
+def test_every_tpc_query_gives_the_batch_answer(suite, count):
+    finished = run_script("tpc.py", "--suite", suite, "--scale", "0.01", "--repeats", "1")
+    assert f"All {count} agree." in finished.stdout, finished.stderr
 
 
 @pytest.mark.soak

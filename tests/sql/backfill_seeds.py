@@ -6,9 +6,10 @@ The planner, the switch and the operators are the product's. The protocol is lef
 import random
 import uuid
 from collections import Counter
+from functools import partial
 
 from sql.comparison import Difference, compare, rows_of
-from sql.random_queries import RandomQuery
+from sql.random_joins import query_for
 from sql.random_tables import KEYED, TIMED, UNKEYED, UNTIMED, RandomTables
 from sql.trial import batch_answer
 from support.engine import Engine
@@ -98,12 +99,12 @@ class Seed:
 
     def __init__(self, seed):
         self._pick = pick = random.Random(seed)
-        self._tables = RandomTables(pick)
+        self._tables, self._new_query = RandomTables(pick), partial(query_for, seed, pick)
         names = (*TIMED, UNTIMED, KEYED, UNKEYED)
         self._inputs = {name: self._tables.input(name, pauses_halfway=False) for name in names}
-        self._queries = {"out": RandomQuery(pick)}
+        self._queries = {"out": self._new_query()}
         if pick.random() < 0.3:
-            self._queries["kept"] = RandomQuery(pick)
+            self._queries["kept"] = self._new_query()
         self.scripts = []
         self.kinds = Counter()
         """How each edit was made."""
@@ -126,15 +127,16 @@ class Seed:
     def _edit(self, pipeline, folder, number):
         rebuild, sink = Rebuild.EVERYTHING, next(name for name in self._queries if name != "kept")
         if self._pick.random() < 0.85:
-            rebuild, self._queries[sink] = Rebuild.WHAT_IT_NEEDS, RandomQuery(self._pick)
-        edit = assess(pipeline.manifest, self._compile(), rebuild=rebuild)
+            rebuild, self._queries[sink] = Rebuild.WHAT_IT_NEEDS, self._new_query()
+        earlier = None if rebuild is Rebuild.EVERYTHING else pipeline.wanted
+        edit = assess(pipeline.manifest, self._compile(earlier), rebuild=rebuild)
         if rebuild is Rebuild.EVERYTHING:
             self.kinds["rebuild"] += 1
         elif _only_retracts(pipeline.wanted, sink):
             self.kinds["same sink"] += 1
         else:  # Rows that were written as final stay, so a user writes elsewhere.
             self._queries[f"{sink}_{number}"] = self._queries.pop(sink)
-            edit = assess(pipeline.manifest, self._compile(), rebuild=rebuild)
+            edit = assess(pipeline.manifest, self._compile(earlier), rebuild=rebuild)
             self.kinds["new sink"] += 1
         if edit.losses:
             raise Difference(f"The edit was refused: {edit.losses}")
@@ -148,7 +150,7 @@ class Seed:
         ends = {name: int(len(each) * share) for name, each in self._inputs.items()}
         return {name: max(end, job.positions.get(name, 0)) for name, end in ends.items()}
 
-    def _compile(self):
+    def _compile(self, earlier=None):
         names = sorted({name for query in self._queries.values() for name in query.tables})
         script = "".join(map(self._tables.declaration, names))
         for sink, query in self._queries.items():
@@ -156,7 +158,7 @@ class Seed:
             script += f"CREATE TABLE {sink} WITH ({options}, history = 'true');\n"
             script += f"INSERT INTO {sink} {query.sql};\n"
         self.scripts.append(script)
-        return compile_script(script)
+        return compile_script(script, "/data", earlier)
 
 
 def _by_name(rows):

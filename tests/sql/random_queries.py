@@ -82,7 +82,13 @@ class RandomQuery:
         if not depth:
             self.tables.add(name := self._pick.choice(self._choices))
             return Step(name, MOST_EVENTS, has_times=True)
-        operators = {
+        operators = self._operators()
+        (operator,) = self._pick.choices(list(operators), list(operators.values()))
+        return operator(self._step(depth - 1))
+
+    def _operators(self):
+        """Each way to make a step, with its weight."""
+        return {
             self._filter: 1,
             self._aggregate: 4,
             self._window: 2,
@@ -93,8 +99,6 @@ class RandomQuery:
             self._over: 3,
             self._unnest: 1,
         }
-        (operator,) = self._pick.choices(list(operators), list(operators.values()))
-        return operator(self._step(depth - 1))
 
     def _partner(self, rows):
         """A second input. It is sometimes a step that is already in use."""

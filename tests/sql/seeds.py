@@ -3,7 +3,7 @@
 import contextlib
 import random
 
-from sql.random_queries import RandomQuery
+from sql.random_joins import query_for
 from sql.random_tables import RandomTables
 from sql.tiny_limits import tiny_limits
 from sql.trial import SINK, Trial
@@ -15,7 +15,7 @@ _MOST_RESTARTS = 2
 
 def run_seed(seed):
     pick = random.Random(seed)
-    tables, query = RandomTables(pick), RandomQuery(pick)
+    tables, query = RandomTables(pick), query_for(seed, pick)
     script = "".join(map(tables.declaration, sorted(query.tables)))
     script += f"CREATE TABLE {SINK} WITH (connector = 'blackhole');\nINSERT INTO {SINK} {query.sql}"
     try:

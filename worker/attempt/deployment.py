@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tailrace.connectors import Sink
+from tailrace.connectors.api.pruning import row_filter_of
 from tailrace.connectors.api.registry import prints_rows, source_of
 from tailrace.dataflow.plan.counts import total_counts
 from tailrace.dataflow.plan.queries import sink_id, sources_behind
@@ -200,6 +201,8 @@ class Deployment:
                 job, elsewhere = self._deploy.job, self._fed_elsewhere(spec.state_name, sinks)
                 credit = partial(self._credit_for, spec.state_name, elsewhere)
                 built = source_of(spec.table, job, supervisor.attempt, supervisor.controller)
+                if spec.HasField("wanted"):
+                    built.wanted = row_filter_of(spec.wanted, built.table.schema)
                 orders = self._source_orders[task]
                 closed_us = closed_until_us(self._deploy.job.plan, chain.head, self._deploy.states)
                 urgency = urgency_of(

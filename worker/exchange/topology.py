@@ -56,5 +56,10 @@ class Topology:
             for task in self.tasks_of(sending_head)
         ]
 
+    def state_before(self, node: Node) -> Node:
+        """The nearest node with state on the way of a node's first input."""
+        feeder = self.nodes[node.inputs[0].node]
+        return feeder if feeder.HasField("state") else self.state_before(feeder)
+
     def inputs_of(self, node: Node) -> list[Node]:
         return feeders_of(node, self.nodes)

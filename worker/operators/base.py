@@ -74,7 +74,7 @@ class Operator(ABC):
     5. `close`.
 
     A checkpoint holds the state tables and nothing else. Attributes are lost at a restart, so there
-    is no snapshot or restore method. Only the first operator after a shuffle may keep state.
+    is no snapshot or restore method. Only an operator that gets its rows by key may keep state.
 
     Most stateful operators extend `BatchingOperator`, which also implements state TTL.
     """

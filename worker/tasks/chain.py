@@ -13,14 +13,14 @@ from tailrace.connectors.api.registry import source_of
 from tailrace.dataflow.kernels.hashing import hash_range
 from tailrace.dataflow.network.rpc import Link
 from tailrace.dataflow.plan.placement import feeds_waiting_step
-from tailrace.dataflow.plan.queries import sink_id, sources_behind
+from tailrace.dataflow.plan.queries import is_shuffled, sink_id, sources_behind
 from tailrace.dataflow.plan.schemas import batch_of, schema_from_bytes
 from tailrace.dataflow.storage import paths
 from tailrace.dataflow.storage.folder import Folder
 from tailrace.dataflow.times import BEGINNING, END
 from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts, Ticket
 from tailrace.protos.control_pb2 import Deploy, TaskStatistics
-from tailrace.protos.plan_pb2 import Input, Node, Source
+from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.exchange.channels import Exchange
 from tailrace.worker.exchange.inbox import Barrier, Inbox, Watermark
 from tailrace.worker.exchange.topology import TaskId, Topology
@@ -98,7 +98,7 @@ class Chain:
             (consumer.id, edge.port): exchange.outlet(task, consumer.id, edge)
             for node in nodes
             for consumer, edge in self._consumers[node.id]
-            if edge.routing == Input.HASH
+            if is_shuffled(consumer, edge)
         }
         self._sinks = make_sinks(deploy.job, attempt, controller, self._set_aside)
         sink_nodes = [node for node in nodes if node.HasField("sink")]
@@ -108,9 +108,10 @@ class Chain:
             for node in sink_nodes
         }
         self._reconcilers = [
-            (node, Reconciler(node, self._sinks.named(sink_id(node.sink)), self.head, self.store))
+            (node, Reconciler(node, sink, topology.state_before(node), self.store))
             for node in sink_nodes
             if node.sink.table.reconcile and not node.sink.is_retired
+            for sink in [self._sinks.named(sink_id(node.sink))]
         ]
         self.writer_credits = [
             (self._writers[sink_id(node.sink)].room, sources_behind(deploy.job.plan, node))
@@ -119,8 +120,8 @@ class Chain:
         """How to ask each writer for its credit, and the sources that feed it."""
         self._node_ids = [node.id for node in nodes]
         self.meter = Meter()
-        if task.subtask == 0:
-            warn_of_unmet_ttl(self.head, deploy.job.plan)
+        for node in nodes if task.subtask == 0 else ():
+            warn_of_unmet_ttl(node, deploy.job.plan)
 
     def statistics(self) -> TaskStatistics:
         """Row counts and busy time of this task. Thread-safe."""
@@ -239,7 +240,7 @@ class Chain:
             if not rows.batch.num_rows:
                 continue
             for consumer, edge in self._consumers[node_id]:
-                if edge.routing == Input.HASH:
+                if is_shuffled(consumer, edge):
                     self.meter.rows_out += rows.batch.num_rows
                     outlet = self._outlets[consumer.id, edge.port]
                     outlet.send(rows.batch, self.meter.blocked)

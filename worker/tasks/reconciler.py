@@ -26,7 +26,7 @@ _LINEAGES = Layout(by_place([pa.string()]), key_count=0)
 
 
 class Reconciler:
-    """Compares a destination's keys with the state of the top-N that heads its sink's chain.
+    """Compares a destination's keys with the state of the top-N before its sink, in its chain.
 
     That state has a row for each key that the query gives. All of a sink's tasks compare at one
     barrier, each for its own keys, so one checkpoint holds all the deletions and the record that

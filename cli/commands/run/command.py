@@ -1,9 +1,8 @@
 """`tailrace run`: its flags."""
 
 import sys
-from collections.abc import Mapping
 from functools import cache
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -32,6 +31,9 @@ from tailrace.cli.signals import StopSignals
 from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.network.rpc import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, is_loopback
 from tailrace.dataflow.process.machine import MAX_PARALLELISM, core_count
+
+if TYPE_CHECKING:
+    from tailrace.protos.plan_pb2 import Plan
 
 
 def run(
@@ -139,12 +141,15 @@ def run(
     output = output or (Output.TABLE if sys.stdout.isatty() else Output.JSON)
 
     @cache  # The compiler asks for each table.
-    def inferred_earlier() -> Mapping[str, bytes]:
-        from tailrace.runtime.local import inferred_columns
+    def earlier() -> "Plan":
+        from tailrace.controller.protocol.stored_plans import to_plan_anew
+        from tailrace.protos.plan_pb2 import Plan
+        from tailrace.runtime.local import plan_with_rows
 
-        return {} if fresh else inferred_columns(state_dir, name or script.default_name)
+        stored = Plan() if fresh else plan_with_rows(state_dir, name or script.default_name)
+        return to_plan_anew(stored) if rebuild else stored
 
-    plan = compile_files(files, output, inferred_earlier)
+    plan = compile_files(files, output, earlier)
 
     import asyncio
 

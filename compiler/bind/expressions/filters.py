@@ -48,7 +48,8 @@ def filtered(scope: Scope, parts: Sequence[exp.Expr], place: str) -> Scope:
         if not is_enforced:
             left.append(part)
     for together in _window_conditions_last(left, scope):
-        relation = where(relation, to_predicate(conjunction(together), place))
+        predicate = to_predicate(conjunction(together), place)
+        relation = where(relation, predicate, is_of_results=place in ("HAVING", "QUALIFY"))
     return replace(scope, relation=relation)
 
 

@@ -162,7 +162,7 @@ def equated(condition: exp.Expr, left: Scope, right: Scope) -> tuple[Scalar, Sca
     for one, other in (operands, operands[::-1]):
         if _reads_only(one, left) and _reads_only(other, right):
             ours, theirs = (storable(to_scalar(each, "ON")) for each in (one, other))
-            kind = _compared_as(ours.type, theirs.type)
+            kind = compared_as(ours.type, theirs.type)
             return None if kind is None else (cast(ours, kind), cast(theirs, kind))
     return None
 
@@ -172,7 +172,8 @@ def _reads_only(operand: exp.Expr, side: Scope) -> bool:
     return bool(read) and read <= set(side.relation.columns)
 
 
-def _compared_as(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+def compared_as(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """The type in which DuckDB compares two others, or None if they have none."""
     if pa.string() in (one, other):
         return other if one == pa.string() else one
     try:

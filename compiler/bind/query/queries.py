@@ -125,7 +125,9 @@ class QueryBinder:
         node = inline_named_windows(node)
         table, where = (node.args.get(name) and node.args[name].this for name in ("from_", "where"))
         around = (node, outer) if outer else None
-        scope, untested = self._from(table, node.args.get("joins") or [], conjuncts(where), around)
+        # In a query that starts with FROM, the parser attaches the joins to the first table.
+        joins = [join for each in (table, node) if each for join in each.args.get("joins") or []]
+        scope, untested = self._from(table, joins, conjuncts(where), around)
         return bind_select(node, scope, untested, self.script, self)
 
     def _set_operation(self, top: exp.SetOperation) -> Scope:

@@ -79,7 +79,8 @@ def outer_values(select: exp.Expr, tables: Sequence[Scope], outer: Scope) -> Sco
     tag = digest(
         "outer", outer.relation.fingerprint, [table.relation.fingerprint for table in tables]
     )
-    combinations, copies = renamed(GroupAggregate((outer.relation,), tuple(columns)), tag)
+    distinct_values = GroupAggregate((outer.relation,), tuple(columns), of_outer_values=True)
+    combinations, copies = renamed(distinct_values, tag)
     values = {column: copy.value for column, copy in copies.items()}
     fields = tuple(replace(each, value=each.value.inline(values), is_outer=True) for each in used)
     correlation = Correlation(combinations, {copy: column for column, copy in copies.items()})

@@ -26,6 +26,7 @@ class Settings:
 
     on_error: Literal["fail", "reject"] = "fail"
     state_ttl: timedelta | None = None
+    optimiser: bool = True
 
     @property
     def state_ttl_us(self) -> int:
@@ -36,6 +37,12 @@ def _on_error(text: str) -> str:
     if text.lower() not in ("fail", "reject"):
         raise ValueError("write 'fail' or 'reject'")
     return text.lower()
+
+
+def _is_on(text: str) -> bool:
+    if text.lower() not in ("on", "off"):
+        raise ValueError("write 'on' or 'off'")
+    return text.lower() == "on"
 
 
 def _state_ttl(text: str) -> timedelta | None:
@@ -57,6 +64,7 @@ def _as_microseconds(ttl: timedelta | None) -> int:
 
 _READERS: dict[str, Callable[[str], Any]] = {
     "on_error": _on_error,
+    "optimiser": _is_on,
     "state_ttl": _state_ttl,
     "table.exec.state.ttl": _flinks_ttl,
 }

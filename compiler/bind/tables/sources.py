@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ from tailrace.compiler.scalars import Column, Scalar, cast, combine, digest, sto
 from tailrace.compiler.scalars.samples import Sample
 from tailrace.compiler.syntax.ast import ColumnDefinition, CreateTable, Name, Watermark
 from tailrace.compiler.syntax.nodes import start_of, without_parentheses
-from tailrace.connectors import Source
+from tailrace.connectors import Source, Statistics, TailraceError
 from tailrace.dataflow.changes.revisions import (
     EDIT_SQL,
     EDIT_TYPE,
@@ -80,6 +81,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         event_time=event_time,
         declares_watermark=declares_watermark,
         quiet_after_us=_quiet_after_us(table, source, settings.event_time),
+        statistics=cache(partial(_statistics_of, source)),
     )
     of_changes = TimeAttributes(default=times.default, is_derived=True)
     if source.emits_edits:
@@ -105,6 +107,13 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
                 "Declare one, or compute the column in a view.",
             )
     return Scope(_changed_rows(scan, keys, source), scope.fields, of_changes)
+
+
+def _statistics_of(source: Source[Any]) -> Statistics:
+    """A table that cannot be reached yet is no fault of the script."""
+    with contextlib.suppress(TailraceError, OSError), contextlib.closing(source):
+        return source.statistics()
+    return Statistics()
 
 
 def _quiet_after_us(

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from tailrace.connectors import (
     Reader,
     Source,
     Split,
+    Statistics,
     Table,
     TailraceError,
     require,
@@ -34,6 +35,7 @@ from tailrace.connectors.filesystem.source.readers.changes import (
 )
 from tailrace.connectors.filesystem.source.readers.parquet import ParquetReader
 from tailrace.connectors.filesystem.source.readers.text import TextReader
+from tailrace.connectors.filesystem.source.statistics import statistics_of
 from tailrace.connectors.filesystem.source.tracking.backfill_notes import BackfillNotes
 from tailrace.connectors.filesystem.source.tracking.forgotten import (
     FORGOTTEN_ID,
@@ -49,7 +51,6 @@ from tailrace.connectors.formats.raw import RAW_TYPES, check_only_column
 from tailrace.connectors.formats.sampling import IN_STAR, has_mark, settled
 
 _UNSTRUCTURED = pa.field("value", pa.string())
-_READERS: dict[str, Callable[..., Reader]] = {"parquet": ParquetReader, "avro": AvroFileReader}
 
 
 class FileSource(DebeziumCapableSource[FileSourceOptions]):
@@ -195,8 +196,13 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             )
         if self._is_backfill:
             self._notes.begin()
-        reader = _READERS.get(self._inputs.format_of(file_name(split)), TextReader)
+        if (file_format := self._inputs.format_of(file_name(split))) == "parquet":
+            return ParquetReader(self._read_inputs, split, columns, metadata, self.wanted)
+        reader = AvroFileReader if file_format == "avro" else TextReader
         return reader(self._read_inputs, split, columns, metadata)
+
+    def statistics(self) -> Statistics:
+        return Statistics() if self.polls_block else statistics_of(self._inputs)
 
     def open_lookup(self, key_columns: Sequence[str], columns: Sequence[str]) -> Lookup:
         return FileLookup(

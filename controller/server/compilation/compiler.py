@@ -36,8 +36,8 @@ class Compiler:
         for process in list(self._idle):
             self._retire(process)
 
-    async def compile(self, script: Script, inferred: Mapping[str, bytes] | None = None) -> Plan:
-        """Compile a script. `inferred` has the columns that an earlier version inferred."""
+    async def compile(self, script: Script, earlier: Plan | None = None) -> Plan:
+        """Compile a script. It keeps the inferred columns and the choices of an `earlier` plan."""
         plan: Plan = await self._call(
             "compile",
             query=script.query,
@@ -46,15 +46,13 @@ class Compiler:
             variables=script.variables,
             includes=script.includes,
             udf_files={file.name: file.source for file in script.udfs},
-            inferred=dict(inferred or {}),
+            earlier=earlier or Plan(),
         )
         return plan
 
-    async def compile_pipeline(
-        self, script: Script, inferred: Mapping[str, bytes] | None = None
-    ) -> Plan:
+    async def compile_pipeline(self, script: Script, earlier: Plan | None = None) -> Plan:
         """Compile a script that the server is to run."""
-        plan = await self.compile(script, inferred)
+        plan = await self.compile(script, earlier)
         if plan.bare_select:
             raise UsageError(
                 "A server has nowhere to print a bare SELECT. INSERT its rows into a table, or "

@@ -43,8 +43,8 @@ def _outcome(function: Callable[..., object], arguments: Mapping[str, Any]) -> o
         return UsageError(f"Cannot compile the script: {failure_of(error).message}")
 
 
-def _compile(query: str, inferred: Mapping[str, bytes], **options: Any) -> Plan:
-    return compile_sql(query, inferred=lambda: inferred, **options)
+def _compile(query: str, earlier: Plan, **options: Any) -> Plan:
+    return compile_sql(query, earlier=lambda: earlier, **options)
 
 
 def _seal(**script: Any) -> dict[str, Any]:
@@ -54,7 +54,8 @@ def _seal(**script: Any) -> dict[str, Any]:
 
 
 def _describe_nodes(plan: Plan) -> dict[str, list[str]]:
-    return {node.id: list(describe_node(node)) for node in plan.nodes}
+    by_id = {node.id: node for node in plan.nodes}
+    return {node.id: list(describe_node(node, by_id)) for node in plan.nodes}
 
 
 _FUNCTIONS: dict[str, Callable[..., object]] = {

@@ -17,7 +17,7 @@ from tailrace.controller.protocol.commands import during_backfill
 from tailrace.controller.protocol.events import BeginBackfill, CancelBackfill, Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Backfill, Settings, Status
-from tailrace.controller.protocol.stored_plans import has_same_script
+from tailrace.controller.protocol.stored_plans import has_same_script, to_plan_anew, to_roll_back
 from tailrace.controller.server.api.requests import (
     REQUEST_SETTINGS,
     RebuildRequest,
@@ -77,7 +77,7 @@ async def update(driver: Driver, update: Update, compiler: Compiler) -> Effect:
         )
     async with driver.locked():
         before = driver.state.settings
-        changes = await changes_of_update(before, update, compiler, _inferred(driver, before))
+        changes = await changes_of_update(before, update, compiler, _if_read(driver, before.plan))
         return await make_version(driver, changes, update, "update")
 
 
@@ -86,7 +86,8 @@ async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler)
     async with driver.locked():
         current = _wanted(driver.state)
         earlier = await version_of(driver.name, driver.store, current, request.version)
-        changes = await changes_of_rollback(earlier, compiler, _inferred(driver, earlier))
+        followed = to_roll_back(earlier.plan, driver.state.settings.plan)
+        changes = await changes_of_rollback(earlier, compiler, _if_read(driver, followed))
         return await make_version(driver, changes, request, f"rollback to {request.version}")
 
 
@@ -94,7 +95,8 @@ async def rebuild(driver: Driver, request: RebuildRequest, compiler: Compiler) -
     """Compile the pipeline's script anew, and backfill all its state as the next version."""
     async with driver.locked():
         current = driver.state.settings
-        changes = await _compiled(script_of(current), compiler, _inferred(driver, current))
+        followed = _if_read(driver, to_plan_anew(current.plan))
+        changes = await _compiled(script_of(current), compiler, followed)
         options = UpdateOptions(**dict(request))
         return await make_version(driver, changes, options, "rebuild", Rebuild.EVERYTHING)
 
@@ -112,7 +114,7 @@ async def rescale(driver: Driver, parallelism: int) -> None:
 
 
 async def changes_of_update(
-    before: Settings, update: Update, compiler: Compiler, inferred: Mapping[str, bytes]
+    before: Settings, update: Update, compiler: Compiler, followed: Plan
 ) -> dict[str, Any]:
     """Return the settings that an update changes, with a new plan if it touches the script."""
     given = update.model_dump(include={"query", "includes", "base_folder"}, exclude_none=True)
@@ -123,7 +125,7 @@ async def changes_of_update(
     kept = before.variables if update.keep_variables else {}
     given |= {"variables": {**kept, **update.variables}, "filename": update.filename}
     script = script_of(before).model_copy(update=given)
-    changes = await _compiled(script, compiler, inferred)
+    changes = await _compiled(script, compiler, followed)
     if has_same_script(before, replace(before, **changes)):
         changes["plan"] = before.plan
     return update.changes() | changes
@@ -142,18 +144,16 @@ async def version_of(name: str, store: PipelineStore, current: Settings, number:
 
 
 async def changes_of_rollback(
-    earlier: Settings, compiler: Compiler, inferred: Mapping[str, bytes]
+    earlier: Settings, compiler: Compiler, followed: Plan
 ) -> dict[str, Any]:
     """Return the changes that bring back an earlier version, compiled anew."""
     tuned = {name: getattr(earlier, name) for name in REQUEST_SETTINGS}
-    return tuned | await _compiled(script_of(earlier), compiler, inferred)
+    return tuned | await _compiled(script_of(earlier), compiler, followed)
 
 
-async def _compiled(
-    script: Script, compiler: Compiler, inferred: Mapping[str, bytes]
-) -> dict[str, Any]:
+async def _compiled(script: Script, compiler: Compiler, followed: Plan) -> dict[str, Any]:
     """Compile a script, and return the settings that come from it."""
-    plan = await compiler.compile_pipeline(script, inferred)
+    plan = await compiler.compile_pipeline(script, followed)
     return {"plan": plan, **await compiler.seal(script)}
 
 
@@ -190,9 +190,9 @@ def script_of(settings: Settings) -> Script:
     )
 
 
-def _inferred(driver: Driver, earlier: Settings) -> Mapping[str, bytes]:
-    """The inferred columns to keep. Until a row is read, they are inferred anew."""
-    return earlier.plan.inferred if driver.progress.has_read() else {}
+def _if_read(driver: Driver, followed: Plan) -> Plan:
+    """The plan whose inferred columns and choices to keep. Until a row is read, all are new."""
+    return followed if driver.progress.has_read() else Plan()
 
 
 async def make_version(

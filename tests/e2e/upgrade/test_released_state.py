@@ -50,6 +50,9 @@ OTHERS = {
     "right join": f"{PAIRS} RIGHT JOIN {MATCH}",
     "semi join": "SELECT id FROM src WHERE (k, w) IN (SELECT k, v FROM u)",
     "anti join": "SELECT id FROM src a WHERE NOT EXISTS (FROM u WHERE k = a.k AND v = a.w)",
+    "comma join": "SELECT a.id, n.name FROM src a, names n, u b "
+    "WHERE a.k = b.k AND a.w = b.v AND b.k = n.k",
+    "filtered totals": "SELECT * FROM (SELECT w, count(*) AS n FROM src GROUP BY w) WHERE w > 1",
     "except": "SELECT k, v, w FROM src EXCEPT SELECT k, v, w FROM u",
     "temporal join": "SELECT a.id, r.rate FROM src a "
     "LEFT JOIN rates FOR SYSTEM_TIME AS OF a.ts AS r ON a.k = r.k",

@@ -3,6 +3,10 @@
 -- append-only
 SELECT a.k, a.v, b.x FROM t a JOIN other b ON a.k = b.k AND a.v = b.v
 
+-- case: a query that starts with FROM
+-- append-only
+FROM (SELECT v FROM t) a, (SELECT k FROM plain) b JOIN (VALUES ('a')) c (wanted) ON k = wanted
+
 -- case: inner with an inequality and a filter
 -- append-only
 SELECT a.k, a.v, b.x FROM t a JOIN other b ON a.k = b.k AND a.v < b.v WHERE b.flag

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 from tailrace.compiler import compile_sql
+from tailrace.protos.plan_pb2 import Plan
 
 COLUMNS = """
   ts TIMESTAMP(3), k STRING, v INT, big BIGINT, u BIGINT UNSIGNED, price DECIMAL(10, 2), x DOUBLE,
@@ -39,8 +40,9 @@ FROM hopped(name, size, size, shift := shift, "on" := "on");
 """
 
 
-def compile_script(text, folder="/data", /, **variables):
-    return compile_sql(text, filename="job.sql", base_folder=str(folder), variables=variables)
+def compile_script(text, folder="/data", earlier=None, /, **variables):
+    place = {"filename": "job.sql", "base_folder": str(folder)}
+    return compile_sql(text, **place, variables=variables, earlier=lambda: earlier or Plan())
 
 
 def read_cases(path):

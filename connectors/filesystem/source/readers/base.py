@@ -18,6 +18,7 @@ from tailrace.connectors import (
     Indices,
     NoRows,
     Problems,
+    RowRecords,
     Split,
     TailraceError,
     Undecoded,
@@ -95,6 +96,17 @@ class PartDecoder:
         chunk = Chunk(decoded.batch, describe, decoded.problems, row_records, part_counts=counts)
         return decoded.changes.added_to(chunk) if decoded.changes else chunk
 
+    def skipped(self, count: int) -> Chunk:
+        """Records that no query wants. They count as read, and give no row."""
+        fields = [*map(self.inputs.schema.field, self.columns)]
+        schema = pa.schema([*fields, *(pa.field(key, pa.string()) for key in self.metadata)])
+        no_rows = batch_of([pa.nulls(0, kind) for kind in schema.types], schema, 0)
+        return Chunk(
+            no_rows,
+            lambda wanted: (pa.nulls(len(wanted), pa.string()),) * 2,
+            row_records=RowRecords(np.zeros(0, np.int64), count),
+        )
+
     def _decode(self, parts: Sequence[Part]) -> Decoded:
         """Rows of one kind, with their folders' values, their metadata and any weight."""
         with self.inputs.naming_format_errors(parts[0].name):
@@ -139,10 +151,7 @@ class _Origins:
         return pa.array(values, pa.string()).take(self._owners())
 
     def _folder_values(self, field: pa.Field, written: Sequence[str | None]) -> pa.Array:
-        texts = written if field.type == pa.string() else [text or None for text in written]
-        values, errors = read_values(
-            pa.array(texts, pa.string()), field.type, field.name, ParseOptions()
-        )
+        values, errors = folder_values(field, written)
         if errors is not None and errors.null_count < len(errors):
             first = int(as_mask(errors.is_valid()).argmax())
             url = self._inputs.url_of(self._parts[first].name)
@@ -153,6 +162,14 @@ class _Origins:
         """For each row, the number of its part."""
         firsts = np.searchsorted(self._decoded.records_of_rows(), _bounds_of(self._parts))
         return np.repeat(np.arange(len(self._parts)), np.diff(firsts))
+
+
+def folder_values(
+    field: pa.Field, written: Sequence[str | None]
+) -> tuple[pa.Array, pa.Array | None]:
+    """A column's values from the names of folders, and why any of them cannot be read."""
+    texts = written if field.type == pa.string() else [text or None for text in written]
+    return read_values(pa.array(texts, pa.string()), field.type, field.name, ParseOptions())
 
 
 def _bounds_of(parts: Sequence[Part]) -> Indices:

@@ -2,18 +2,29 @@
 
 import contextlib
 import sys
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.connectors import Indices, NoRows, TailraceError, Undecoded, batch_of
+from tailrace.connectors import (
+    Chunk,
+    Indices,
+    NoRows,
+    RowFilter,
+    Split,
+    TailraceError,
+    Undecoded,
+    batch_of,
+)
 from tailrace.connectors.filesystem.content import RawFile
 from tailrace.connectors.filesystem.listing import Status
-from tailrace.connectors.filesystem.source.readers.base import FileReader, Part
+from tailrace.connectors.filesystem.source.readers.base import FileReader, Part, folder_values
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
 from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     column_paths,
@@ -58,6 +69,36 @@ class ParquetFile:
         group = -1 if offset is None else np.searchsorted(self.group_starts, offset)
         return int(self._first_rows[group])
 
+    def group_at(self, row: int) -> tuple[int, int]:
+        """The number of a row's group, and the first row after that group."""
+        number = int(np.searchsorted(self._first_rows, row, side="right")) - 1
+        return number, int(self._first_rows[number + 1])
+
+    def bounds(self, number: int, column: pa.Field) -> tuple[Any, Any] | None:
+        """A group's least and greatest value of a column, if it has them in the declared type."""
+        if (place := self._places.get(fold(column.name))) is None:
+            return None
+        group, kind = (
+            self._groups[number],
+            self.schema.field(self._file.schema.column(place).path).type,
+        )
+        statistics = group.column(place).statistics
+        if statistics is None or not _keeps_values(kind, column.type):
+            return None
+        if statistics.has_null_count and statistics.null_count == group.num_rows:
+            return None, None
+        with contextlib.suppress(ValueError, OverflowError):  # Cut text, or a year past 9999.
+            return (statistics.min, statistics.max) if statistics.has_min_max else None
+        return None
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Of each column that is not nested, and whose name is like no other's."""
+        stored, names = self._file.schema, Counter(map(fold, self.schema.names))
+        leaves = [stored.column(place) for place in range(len(stored))]
+        flat = ((fold(each.path), n) for n, each in enumerate(leaves) if each.path == each.name)
+        return {name: place for name, place in flat if names[name] == 1}
+
     def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
         """The file's name for each of these columns, but for those that it need not have."""
         inputs, names = self._inputs, self.schema.names
@@ -80,7 +121,7 @@ class ParquetFile:
 
     def batches(self, names: Sequence[str], row: int) -> Iterator[pa.RecordBatch]:
         """These columns, from this row to the end of the file."""
-        first_group = int(np.searchsorted(self._first_rows, row, side="right")) - 1
+        first_group, _ = self.group_at(row)
         unwanted = row - int(self._first_rows[first_group])
         for number in range(first_group, len(self._groups)):
             with self._naming_damage():
@@ -149,6 +190,10 @@ class Cursor:
         self._batch = batch_of([], pa.schema([]), 0)
         self._batch_row = 0
 
+    def release(self) -> None:
+        """Let go of what is read ahead, since the next rows that are wanted come later."""
+        self._batches = None
+
     def rows(self, row: int, limit: int) -> pa.RecordBatch:
         """At least one row from `row` on, and at most `limit`."""
         if not self._names:
@@ -204,11 +249,22 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
     One cursor is for the columns that are read, and one for the whole of a rejected row.
     """
 
+    def __init__(
+        self,
+        inputs: Inputs,
+        split: Split,
+        columns: Sequence[str],
+        metadata: Sequence[str],
+        wanted: RowFilter | None = None,
+    ) -> None:
+        super().__init__(inputs, split, columns, metadata)
+        self._wanted = wanted
+
     @property
     def _cache_key(self) -> Hashable:
         return self._name, self._position, *self._columns
 
-    def fetch(self, max_records: int) -> Undecoded[Part] | NoRows:
+    def fetch(self, max_records: int) -> Undecoded[Part] | Chunk | NoRows:
         if (allowed := self._rows_before_stop()) <= 0:
             return NoRows.ENDED
         if self._position.drained or not self._open():
@@ -221,11 +277,35 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         if left <= 0:
             self._position, self._work = position._replace(drained=True), None
             return NoRows.ENDED
+        if count := min(self._unwanted_rows(cursor.file, row), max_records, left, allowed):
+            self._position = position._replace(count=position.count + count, drained=count == left)
+            cursor.release()
+            return self._decode.skipped(count)
         stored = cursor.rows(row, min(max_records, left, allowed))
         count = stored.num_rows
         self._position = position._replace(count=position.count + count, drained=count == left)
         part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
         return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
+
+    def _unwanted_rows(self, file: ParquetFile, row: int) -> int:
+        """The rows from here to the end of their group, if none of that group can be wanted."""
+        if self._wanted is None:
+            return 0
+        inputs, (number, end) = self._inputs, file.group_at(row)
+        in_folders = inputs.folder_texts(self._name)
+
+        def bounds_of(name: str) -> tuple[Any, Any] | None:
+            column = inputs.schema.field(name)
+            if name not in in_folders:
+                return file.bounds(number, column)
+            if fold(name) in map(fold, file.schema.names):  # The folder stands in for its NULLs.
+                return None
+            values, errors = folder_values(column, [in_folders[name]])
+            return (
+                None if errors is not None and not errors.null_count else (values[0].as_py(),) * 2
+            )
+
+        return 0 if self._wanted.may_hold(bounds_of) else end - row
 
     def _rows_before_stop(self) -> int:
         """How many more rows a backfill may read, whether or not the file has changed."""
@@ -266,6 +346,19 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
         return _MAGIC.startswith(start)
     end = inputs.files.read(name, status.size - len(_MAGIC), len(_MAGIC))
     return start == _MAGIC and end != _MAGIC
+
+
+def _keeps_values(stored: pa.DataType, declared: pa.DataType) -> bool:
+    """Whether a stored value is read as the same Python value, if it can be read at all."""
+    if pa.types.is_dictionary(stored):
+        stored = stored.value_type
+    if pa.types.is_timestamp(stored) and pa.types.is_timestamp(declared):
+        return stored.unit != "ns" and bool(stored.tz) == bool(declared.tz)
+    if pa.types.is_decimal(stored) and pa.types.is_decimal(declared):
+        return bool(stored.scale <= declared.scale)
+    if declared == pa.string():
+        return stored in (pa.string(), pa.large_string(), pa.string_view())
+    return bool(stored == declared or all(map(pa.types.is_integer, (stored, declared))))
 
 
 def _longest_in_dictionary(values: pa.Array) -> int:

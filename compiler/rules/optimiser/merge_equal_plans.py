@@ -1,0 +1,38 @@
+"""Keeps one of the joins or aggregates that a query spells out more than once.
+
+    SELECT ... FROM a JOIN b ... HAVING sum(x) > (SELECT sum(x) / 100 FROM a JOIN b ...)
+
+then joins `a` and `b` once. Only operators that feed the same sinks are merged, so that adding a
+sink cannot change what another one stores.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from tailrace.compiler.relations.aggregates import GroupAggregate
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
+from tailrace.compiler.relations.stateless import Union
+from tailrace.compiler.rules.optimiser.context import is_plain, is_regular
+
+
+def merge_equal_plans(sinks: Sequence[Relation]) -> list[Relation]:
+    """Have the readers of equal operators read the first of them."""
+    fed: defaultdict[Relation, tuple[Relation, ...]] = defaultdict(tuple)
+    for sink in sinks:
+        for relation in inputs_first([sink]):
+            fed[relation] += (sink,)
+    firsts: dict[Hashable, Relation] = {}
+    first_of: dict[Relation, Relation] = {}
+
+    def merged(relation: Relation, original: Relation) -> Relation:
+        is_stateful = is_regular(relation) or isinstance(relation, GroupAggregate)
+        inputs = tuple(first_of[each] for each in relation.inputs)
+        meaning: Hashable = relation
+        if is_plain(relation):
+            meaning = inputs, relation.predicate, tuple(relation.outputs.items())
+        elif is_stateful or isinstance(relation, Union):
+            meaning = inputs, relation.fingerprint, relation.columns, fed[original]
+        first = first_of[relation] = firsts.setdefault(meaning, relation)
+        return first if is_stateful else relation
+
+    return transform(sinks, merged)
