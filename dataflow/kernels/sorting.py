@@ -12,6 +12,8 @@ from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers
 
 # Below this many rows, the calls that pack and unpack cost more than they save.
 FEWEST_PACKED = 600
+# A step of a search costs as much for a few rows as for this many, so few searches try many each.
+_ROWS_PER_STEP, _FEWEST_TRIES = 1024, 8
 
 
 def stable_order(codes: Int64s, bound: int) -> Int64s:
@@ -100,11 +102,17 @@ def bisect(starts: Int64s, ends: Int64s, precedes: Callable[[Int64s, Int64s], Bo
     places, unsure = starts.copy(), np.flatnonzero(starts < ends)
     lows, highs = starts[unsure], ends[unsure]
     while len(unsure):
-        middles = (lows + highs) >> 1
-        is_before = precedes(middles, unsure)
-        # Arithmetic, since a choice that cannot be predicted costs several times as much.
-        lows += (middles + 1 - lows) * is_before
-        highs = middles + (highs - middles) * is_before
+        if (tries := _ROWS_PER_STEP // len(unsure)) >= _FEWEST_TRIES:
+            tried = lows[:, None] + (highs - lows - 1)[:, None] * np.arange(tries) // (tries - 1)
+            counts = precedes(tried.ravel(), unsure.repeat(tries)).reshape(-1, tries).sum(axis=1)
+            fences, own = np.column_stack([lows - 1, tried, highs]), np.arange(len(unsure))
+            lows, highs = fences[own, counts] + 1, fences[own, counts + 1]
+        else:
+            middles = (lows + highs) >> 1
+            is_before = precedes(middles, unsure)
+            # Arithmetic, since a choice that cannot be predicted costs several times as much.
+            lows += (middles + 1 - lows) * is_before
+            highs = middles + (highs - middles) * is_before
         if not (is_open := lows < highs).all():
             places[unsure] = lows
             left = np.flatnonzero(is_open)

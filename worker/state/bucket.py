@@ -75,7 +75,13 @@ class Bucket:
         self._refresh_summary()
 
     def add(self, run: Run) -> None:
-        self._layers.append([self._limits.budget.place(run, is_merged=False)])
+        placed = self._limits.budget.place(run, is_merged=False)
+        # Rows that come a hash range at a time make one layer, with no merging.
+        is_large = len(run) >= self._limits.buffer_rows
+        if is_large and self._layers and _follows(placed, self._layers[-1]):
+            self._layers[-1].append(placed)
+        else:
+            self._layers.append([placed])
         for merge in self._merges:
             merge.credit_bytes += int(self._policy.pace * run.size_bytes)
         self._refresh_summary()
@@ -176,11 +182,15 @@ def _cut(layer: Layer, row_count: int) -> tuple[Layer, Layer]:
     return layer, []
 
 
+def _follows(run: Run, layer: Layer) -> bool:
+    return layer[-1].hash_range.last < run.hash_range.first
+
+
 def _as_layers(runs: Iterable[Run]) -> list[Layer]:
     """Chain runs whose hashes do not overlap, which need no merging with each other."""
     layers: list[Layer] = []
     for run in sorted(runs, key=lambda run: run.hash_range):
-        before = [layer for layer in layers if layer[-1].hash_range.last < run.hash_range.first]
+        before = [layer for layer in layers if _follows(run, layer)]
         if before:
             max(before, key=lambda layer: layer[-1].hash_range.last).append(run)
         else:
