@@ -585,12 +585,14 @@ class SessionAggregate(_message.Message):
     def __init__(self, gap_us: _Optional[int] = ..., key_count: _Optional[int] = ..., partition_count: _Optional[int] = ..., functions: _Optional[_Iterable[_Union[Accumulator.Function, str]]] = ..., repeats_rows: bool = ...) -> None: ...
 
 class PartialAggregate(_message.Message):
-    __slots__ = ("keys", "accumulators")
+    __slots__ = ("keys", "accumulators", "combines")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     ACCUMULATORS_FIELD_NUMBER: _ClassVar[int]
+    COMBINES_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
     accumulators: _containers.RepeatedCompositeFieldContainer[Accumulator]
-    def __init__(self, keys: _Optional[_Iterable[str]] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ...) -> None: ...
+    combines: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., combines: bool = ...) -> None: ...
 
 class GroupAggregate(_message.Message):
     __slots__ = ("key_count", "accumulators", "takes_partials", "rounds")

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from tailrace.compiler.lower.streams import UNBOUNDED, Lowering, Stream, identified, lower_relation
-from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate
+from tailrace.compiler.relations.aggregates import Accumulator, GroupAggregate, PartialAggregate
 from tailrace.compiler.relations.base import by_fingerprint
 from tailrace.dataflow.plan.descriptions import describe_groups
 from tailrace.protos import plan_pb2 as pb
@@ -14,7 +14,9 @@ from tailrace.protos import plan_pb2 as pb
 def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> Stream:
     keys = by_fingerprint(aggregate.keys)
     accumulators = sorted(aggregate.accumulators, key=lambda each: each.fingerprint)
-    stored = [stored_accumulator(each, rows) for each in accumulators]
+    arguments = by_fingerprint(each.argument for each in accumulators if each.argument)
+    named = replace(rows, names={each: each.name for each in arguments} | rows.names)
+    stored = [stored_accumulator(each, named) for each in accumulators]
     key_names = [rows.names[key] for key in keys]
     totals = [each.fingerprint for each in accumulators]
     fingerprint = aggregate.fingerprint, rows.updating, totals
@@ -27,13 +29,13 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
         state.lifetime = "one row"
     columns = [replace(c, nullable=True) for c in [*keys, *(a.output for a in accumulators)]]
 
-    takes_partials = not rows.updating and all(each.function != "list" for each in accumulators)
-    if takes_partials:
-        partial = pb.PartialAggregate(keys=key_names, accumulators=stored)
-        rows = lowering.emit(rows.forward(), columns, partial_aggregate=partial)
+    if takes_partials := aggregate.can_take_partials:
         accumulators = [replace(each, argument=each.output) for each in accumulators]
+        if combines := bool(aggregate.fingerprint_as_written):
+            stored = [stored_accumulator(each, rows) for each in accumulators]
+        partial = pb.PartialAggregate(keys=key_names, accumulators=stored, combines=combines)
+        rows = lowering.emit(rows.forward(), columns, partial_aggregate=partial)
     else:
-        arguments = by_fingerprint(each.argument for each in accumulators if each.argument)
         rows = lowering.pick(rows, [*keys, *(each for each in arguments if each not in keys)])
     taken = keys if takes_partials else rows.columns
     identified(state, aggregate, [taken], (each.output for each in accumulators))
@@ -50,6 +52,15 @@ def _aggregate(aggregate: GroupAggregate, lowering: Lowering, rows: Stream) -> S
         state=state,
         group_aggregate=operator,
     )
+
+
+@lower_relation.register
+def _partial_aggregate(partial: PartialAggregate, lowering: Lowering, rows: Stream) -> Stream:
+    operator = pb.PartialAggregate(
+        keys=[rows.names[key] for key in partial.keys],
+        accumulators=[stored_accumulator(each, rows) for each in partial.accumulators],
+    )
+    return lowering.follow(rows, partial.columns, partial_aggregate=operator)
 
 
 def stored_accumulator(accumulator: Accumulator, rows: Stream) -> pb.Accumulator:

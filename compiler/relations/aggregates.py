@@ -1,7 +1,7 @@
 """The relation for an aggregate without a window, and the accumulators of all aggregates."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal
@@ -41,6 +41,8 @@ class GroupAggregate(Relation):
     accumulators: tuple[Accumulator, ...] = ()
     group_by: str = ""
     """Names the GROUP BY that it is a part of, if that was split into several aggregates."""
+    fingerprint_as_written: str = ""
+    """Set if a rule has made its input partial results, in the columns that it emits itself."""
     of_outer_values: bool = False
     """It gives the values that a correlated subquery is computed for. More would do no harm."""
 
@@ -50,6 +52,14 @@ class GroupAggregate(Relation):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return (*self.keys, *(accumulator.output for accumulator in self.accumulators))
+
+    @property
+    def can_take_partials(self) -> bool:
+        """Whether batches can be aggregated before the shuffle."""
+        return not self.input.updating and all(a.function != "list" for a in self.accumulators)
+
+    def _fingerprint(self) -> str:
+        return self.fingerprint_as_written or super()._fingerprint()
 
     def operation(self, known: Known) -> tuple[object, ...]:
         return "group", unordered(self.keys, known)
@@ -69,3 +79,18 @@ class GroupAggregate(Relation):
 
     def reads(self, needed: Set[Column]) -> Set[Column]:
         return {*self.keys, *(each.argument for each in self.accumulators if each.argument)}
+
+
+@dataclass(frozen=True, eq=False)
+class PartialAggregate(Relation):
+    """Aggregates one batch at a time, for a GroupAggregate to combine."""
+
+    keys: tuple[Column, ...]
+    accumulators: tuple[Accumulator, ...]
+
+    retention = Retention.NOTHING
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        totals = (accumulator.output for accumulator in self.accumulators)
+        return tuple(replace(column, nullable=True) for column in (*self.keys, *totals))

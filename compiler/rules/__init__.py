@@ -6,6 +6,7 @@ from functools import partial
 from tailrace.compiler.relations.base import Relation, inputs_first
 from tailrace.compiler.relations.expiry import Hinted, TableTtl
 from tailrace.compiler.rules.accept_late_versions import accept_late_versions
+from tailrace.compiler.rules.aggregate_before_copying import aggregate_before_copying
 from tailrace.compiler.rules.choose_watermarks import choose_watermarks
 from tailrace.compiler.rules.expiry import plan_expiry
 from tailrace.compiler.rules.fuse_projects import fuse_projects
@@ -58,6 +59,6 @@ def rewrite(
         has_ttl = bool(ttl_us or table_ttls or has_hints)
         sinks, choices = optimise(sinks, earlier, has_ttl=has_ttl, keeps_state=keeps_state)
     expire = partial(plan_expiry, default_us=ttl_us, tables=table_ttls)
-    for rule in (*RULES, expire, identify, fuse_projects):
+    for rule in (*RULES, expire, identify, fuse_projects, aggregate_before_copying):
         sinks = rule(sinks)
     return sinks, choices

@@ -38,6 +38,11 @@ def operators(plan, kind):
             "source project sink",
         ),
         ("SELECT r + r FROM (SELECT random() AS r FROM t)", "source project project sink"),
+        (
+            "SELECT k, flag, sum(v) FROM t GROUP BY k, ROLLUP (flag)",
+            "source project partial_aggregate project unnest project project partial_aggregate "
+            "group_aggregate project final_table sink",
+        ),
         ("SELECT ts FROM t UNION ALL SELECT ts FROM other", "source source sink"),
         (
             f"SELECT k, count(*) FROM {HOP} WHERE v > 0 GROUP BY k, window_start",

@@ -58,3 +58,10 @@ def test_quantiles_follow_their_groups(calls, tmp_path):
         present = np.concatenate([present[~is_gone], added])
         expected = batch_answer(query, {"changes": pa.table([*present.T.copy()], ["k", "v"])})
         compare(net_rows(engine.committed["out"], updating=True), Counter(rows_of(expected)))
+
+
+def test_aggregates_that_differ_only_in_their_quantiles_are_not_merged():
+    grouped = "(SELECT k, quantile_disc(v, {}) AS q FROM changes GROUP BY k)".format
+    plan = compile_script(f"{TABLES} FROM {grouped(0.1)} UNION ALL FROM {grouped(0.9)}")
+    lists = [each for node in plan.nodes for each in node.group_aggregate.accumulators]
+    assert sorted(list(each.quantile_numerators) for each in lists) == [[1], [9]]

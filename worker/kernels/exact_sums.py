@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrace.dataflow.kernels.buffers import Int64s, Numbers
+from tailrace.dataflow.kernels.sorting import sort_integers
 
 _DIGIT_BITS = 26
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1
 # The places at which NaN and the infinities are counted.
 _NAN, _INFINITY, _MINUS_INFINITY = 1000, 1001, 1002
+_PLACE_COUNT = 2048  # More than there are, from that of the least double to those.
 
 
 class Digits(NamedTuple):
@@ -71,18 +73,27 @@ def digits_of(values: Numbers) -> Digits:
         special = np.select([values > 0, values < 0], [_INFINITY, _MINUS_INFINITY], _NAN)
         places = np.where(is_finite, places, special)
         digits[0, ~is_finite] = 1
-    steps, rows = np.nonzero(digits)
-    return Digits(rows, places[rows] + steps, digits[steps, rows])
+    kept = [np.flatnonzero(each != 0) for each in digits]
+    return Digits(
+        np.concatenate(kept),
+        np.concatenate([places[rows] + step for step, rows in enumerate(kept)]),
+        np.concatenate([each[rows] for each, rows in zip(digits, kept, strict=True)]),
+    )
+
+
+def added(*parts: Digits) -> Digits:
+    """Add up the digits of each sum and place, and sort them as `sums_of` needs them."""
+    rows, places, values = map(np.concatenate, zip(*parts, strict=True))
+    order, in_order = sort_integers(rows * _PLACE_COUNT + places)
+    starts = np.flatnonzero(np.append(True, in_order[1:] != in_order[:-1])[: len(order)])
+    sums = np.add.reduceat(values[order], starts)
+    firsts = order[starts[sums != 0]]
+    return Digits(rows[firsts], places[firsts], sums[sums != 0])
 
 
 def less(digits: Digits, amounts: Sequence[Numbers]) -> Digits:
-    """Subtract each array of amounts from sums, and sort the digits as `sums_of` needs them."""
-    parts = [digits, *(digits_of(-each) for each in amounts)]
-    rows, places, values = map(np.concatenate, zip(*parts, strict=True))
-    order = np.lexsort((places, rows))
-    rows, places = rows[order], places[order]
-    starts = np.flatnonzero(np.diff(rows, prepend=-1) | np.diff(places, prepend=0))
-    return Digits(rows[starts], places[starts], np.add.reduceat(values[order], starts))
+    """Subtract each array of amounts from sums."""
+    return added(digits, *(digits_of(-each) for each in amounts))
 
 
 def sums_of(digits: Digits, count: int) -> Wide:

@@ -31,7 +31,9 @@ def merge_equal_plans(sinks: Sequence[Relation]) -> list[Relation]:
         if is_plain(relation):
             meaning = inputs, relation.predicate, tuple(relation.outputs.items())
         elif is_stateful or isinstance(relation, Union):
-            meaning = inputs, relation.fingerprint, relation.columns, fed[original]
+            # Two lists of the same values differ if each keeps only its own quantiles.
+            totals = relation.accumulators if isinstance(relation, GroupAggregate) else ()
+            meaning = inputs, relation.fingerprint, relation.columns, totals, fed[original]
         first = first_of[relation] = firsts.setdefault(meaning, relation)
         return first if is_stateful else relation
 

@@ -62,3 +62,13 @@ SELECT k, (SELECT count(*) FROM other o WHERE o.k = t.k) FROM t GROUP BY ROLLUP 
 -- updating
 SELECT v, z.* FROM t,
 LATERAL (SELECT flag, count(*) FROM other o WHERE o.v = t.v + 5 GROUP BY ROLLUP (flag)) z
+
+-- case: every kind of partial result, before the copies
+-- updating
+SELECT upper(k), flag, v % 3, count(*), count(x), sum(price), avg(x), stddev_pop(v), max(k), bit_or(v), arg_min(v, (ts, v))
+FROM t WHERE v > 1 GROUP BY upper(k), CUBE (flag, v % 3)
+
+-- case: a constant list that is unnested into a key and into an argument
+-- updating
+SELECT n, sum(v), 0 FROM t, UNNEST([1, 2, 2]) AS numbers (n) GROUP BY n
+UNION ALL SELECT n, sum(v * n), 1 FROM t, UNNEST([1, 3]) AS numbers (n) GROUP BY n

@@ -17,15 +17,14 @@ from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.aggregate.accumulators import (
     Bits,
-    FloatSum,
     GroupValues,
     Keys,
-    Moments,
     Multiset,
     OpenTable,
     Quantiles,
     Totals,
 )
+from tailrace.worker.operators.aggregate.exact import FloatSum, Moments
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.staging import StagingOperator
@@ -48,7 +47,13 @@ class PartialAggregate(Operator):
             self._grouping.note(count, groups.count)
             members = groups.members()
             keys = [take(key, members) for key in keys]
-        totals = aggregates.accumulate(self._plan.accumulators, rows.batch, groups)
+        accumulators = self._plan.accumulators
+        if self._plan.combines:
+            totals = [
+                aggregates.combine(a.function, rows.batch[a.column], groups) for a in accumulators
+            ]
+        else:
+            totals = aggregates.accumulate(accumulators, rows.batch, groups)
         yield Rows(batch_of([*keys, *totals], self._schema, groups.count))
 
 
