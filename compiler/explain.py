@@ -89,7 +89,8 @@ def describe_node(node: pb.Node, nodes: Mapping[str, pb.Node]) -> Iterator[str]:
     join = node.remember.body.join if node.HasField("remember") else node.join
     if node.HasField("join") or lookup_of(node):
         sides = [[each.name for each in fields_of(feeder)] for feeder in feeders_of(node, nodes)]
-        yield from _describe_pairs(join, [*sides, list(join.lookup.columns)])
+        other = sides[0] if join.is_shared else list(join.lookup.columns)
+        yield from _describe_pairs(join, [*sides, other])
     if is_chained(node):
         keys = ", ".join(node.inputs[0].keys)
         yield f"no shuffle: its rows are already {f'placed by {keys}' if keys else 'together'}"

@@ -607,7 +607,7 @@ class GroupAggregate(_message.Message):
     def __init__(self, key_count: _Optional[int] = ..., accumulators: _Optional[_Iterable[_Union[Accumulator, _Mapping]]] = ..., takes_partials: bool = ..., rounds: bool = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval", "as_of", "lookup")
+    __slots__ = ("kind", "nulls_match", "outputs", "condition", "reads", "interval", "as_of", "lookup", "is_shared")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INNER: _ClassVar[Join.Kind]
@@ -660,6 +660,7 @@ class Join(_message.Message):
     INTERVAL_FIELD_NUMBER: _ClassVar[int]
     AS_OF_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
+    IS_SHARED_FIELD_NUMBER: _ClassVar[int]
     kind: Join.Kind
     nulls_match: _containers.RepeatedScalarFieldContainer[bool]
     outputs: _containers.RepeatedCompositeFieldContainer[Join.Column]
@@ -668,7 +669,8 @@ class Join(_message.Message):
     interval: Join.Interval
     as_of: Join.AsOf
     lookup: Join.Lookup
-    def __init__(self, kind: _Optional[_Union[Join.Kind, str]] = ..., nulls_match: _Optional[_Iterable[bool]] = ..., outputs: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., condition: _Optional[str] = ..., reads: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., interval: _Optional[_Union[Join.Interval, _Mapping]] = ..., as_of: _Optional[_Union[Join.AsOf, _Mapping]] = ..., lookup: _Optional[_Union[Join.Lookup, _Mapping]] = ...) -> None: ...
+    is_shared: bool
+    def __init__(self, kind: _Optional[_Union[Join.Kind, str]] = ..., nulls_match: _Optional[_Iterable[bool]] = ..., outputs: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., condition: _Optional[str] = ..., reads: _Optional[_Iterable[_Union[Join.Column, _Mapping]]] = ..., interval: _Optional[_Union[Join.Interval, _Mapping]] = ..., as_of: _Optional[_Union[Join.AsOf, _Mapping]] = ..., lookup: _Optional[_Union[Join.Lookup, _Mapping]] = ..., is_shared: bool = ...) -> None: ...
 
 class SortOrder(_message.Message):
     __slots__ = ("descending", "nulls_first")

@@ -33,6 +33,7 @@ def _join(join: Join, lowering: Lowering, *inputs: Stream) -> Stream:
 
     operator = _operator(join, [side.columns for side in sides])
     holds = " and ".join(f"({side.listed(side.columns)})" for side in sides)
+    holds += ", stored once" * bool(join.mirrors)
     state = lowering.state(
         join.fingerprint, sides, f"the rows of both sides, {holds}", _lifetime(join)
     )
@@ -80,6 +81,7 @@ def _arranged(join: Join, port: int, available: Sequence[Column]) -> list[Column
     """A side's columns as the operator takes them."""
     leading = [(key.left, key.right)[port] for key in join.keys] + join.times[port : port + 1]
     used = {*join.outputs, *join.row_key, *(join.condition.reads if join.condition else ())}
+    used = {join.mirrors.get(column, column) for column in used}
     others = by_fingerprint(used.intersection(available) - set(leading))
     return [*leading, *others, *(join.exists if port else [])]
 
@@ -90,10 +92,13 @@ def _operator(join: Join, sides: Sequence[Sequence[Column]]) -> pb.Join:
         for port, columns in enumerate(sides)
         for place, column in enumerate(columns)
     }
+    mirrored = ((column, places[own]) for column, own in join.mirrors.items() if own in places)
+    places = places | {column: pb.Join.Column(port=1, place=own.place) for column, own in mirrored}
     operator = pb.Join(
         kind=join.kind.upper(),
         nulls_match=[key.nulls_match for key in join.keys],
         outputs=[places[column] for column in join.outputs],
+        is_shared=bool(join.mirrors),
     )
     if condition := join.condition:
         operator.reads.extend(places[column] for column in condition.reads)

@@ -1,7 +1,7 @@
 """The relations for joins. The two sides of a join have no column in common."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -61,7 +61,7 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Join(Relation):
-    """A join of two inputs, or of one with a table that it looks up."""
+    """A join of two inputs, or of one with itself or with a table that it looks up."""
 
     kind: JoinKind
     keys: tuple[JoinKey, ...]
@@ -70,6 +70,8 @@ class Join(Relation):
     timing: Interval | AsOf | Lookup | None = None
     marked_fingerprint: str = ""
     """Its fingerprint when it was bound. Rules change that, but must not change `mark`."""
+    mirrors: Mapping[Column, Column] = field(default_factory=dict)
+    """If its one input is both sides: the column of that which holds each right column."""
 
     def __post_init__(self) -> None:
         if self.kind == "mark" and not self.marked_fingerprint:
@@ -130,9 +132,11 @@ class Join(Relation):
         sides = [each.outputs for each in inputs]
         if isinstance(self.timing, Lookup):
             sides.append({c: digest(name, str(c.type)) for c, name in self.timing.columns.items()})
+        if self.mirrors:
+            sides.append({c: sides[0][own] for c, own in self.mirrors.items() if own in sides[0]})
         known = {c: digest(port, own) for port, side in enumerate(sides) for c, own in side.items()}
         rows = after(
-            [each.rows for each in inputs],
+            [each.rows for each in inputs] * (2 if self.mirrors else 1),
             self.kind,
             sorted((known[key.left], known[key.right], key.nulls_match) for key in self.keys),
             self.condition and of_value(self.condition, known.__getitem__),
@@ -140,6 +144,8 @@ class Join(Relation):
             self.timing_fingerprint,
         )
         outputs = {column: known.get(column) or digest(rows.unfiltered) for column in self.columns}
+        if self.mirrors:
+            return Identity(rows, after([rows], "shared"), sides[:1], outputs)
         return Identity(rows, rows, sides, outputs)
 
     @property
@@ -172,7 +178,8 @@ class Join(Relation):
         keys = [column for key in self.keys for column in (key.left, key.right)]
         tested = self.condition.reads if self.condition else ()
         for_timing = [*self.times, *self.exists, *self.row_key]
-        return {*only(self.outputs, needed), *keys, *tested, *for_timing}
+        read = {*only(self.outputs, needed), *keys, *tested, *for_timing}
+        return {self.mirrors.get(column, column) for column in read}
 
     def narrowed(self, needed: Set[Column]) -> "Join":
         return replace(self, outputs=only(self.outputs, needed))

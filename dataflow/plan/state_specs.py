@@ -165,12 +165,15 @@ def _join(node: Node, feeder: Node) -> StateSpec:
     left, right = "the rows of the join's left side", "the rows of the join's right side"
     if timing == "as_of" and waits:
         left, right = _AWAITING, "the versions that a row may still meet"
+    sides = {"left": left, "right": right}
+    if node.join.is_shared:
+        sides = {"left": "the rows of both sides of the join"}
     return StateSpec(
         label="join",
         summary=[describe_join(node.join)],
         tables=[
-            _rows(node, key_count, "left", 0, holds=left),
-            _rows(node, key_count, "right", 1, holds=right),
+            _rows(node, key_count, part, port, holds=holds)
+            for port, (part, holds) in enumerate(sides.items())
         ],
         holds_result=not waits,
         awaits_watermark=waits,

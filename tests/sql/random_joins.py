@@ -25,6 +25,11 @@ class RandomJoins(RandomQuery):
             f"({v} > 0 AND {w} = 1 OR {v} < 2 AND {w} = 0)",
         )
 
+    def _partner(self, rows):
+        """Often the same rows again."""
+        is_small = rows.size <= 2 * MOST_EVENTS
+        return rows if is_small and self._pick.random() < 0.4 else super()._partner(rows)
+
     def _link(self):
         return self._one(super()._link(), super()._link(), self._match("l.", "r."))
 

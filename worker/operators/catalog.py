@@ -15,6 +15,7 @@ from tailrace.worker.operators.correction import Correction
 from tailrace.worker.operators.join.interval import IntervalJoin
 from tailrace.worker.operators.join.lookup import LookupJoin, LookupMatches
 from tailrace.worker.operators.join.regular import Join
+from tailrace.worker.operators.join.shared import SharedIntervalJoin, SharedJoin
 from tailrace.worker.operators.join.temporal import TemporalJoin, UpdatingTemporalJoin
 from tailrace.worker.operators.last_seen import LastSeen
 from tailrace.worker.operators.rank.over import OverByArrival, OverByTime, UpdatingOver, WaitingOver
@@ -90,6 +91,8 @@ def _unwrapped(node: Node, context: Context) -> ScalarOperator:
 
 
 def _join(node: Node, context: Context) -> Operator:
+    if node.join.is_shared:
+        return (SharedIntervalJoin if node.join.HasField("interval") else SharedJoin)(node, context)
     temporal = UpdatingTemporalJoin if node.updating else TemporalJoin
     by_timing: dict[str, Build] = {
         "interval": IntervalJoin,

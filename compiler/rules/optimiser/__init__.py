@@ -18,6 +18,7 @@ from tailrace.compiler.rules.optimiser.push_aggregates import push_aggregates
 from tailrace.compiler.rules.optimiser.push_filters import push_filters
 from tailrace.compiler.rules.optimiser.push_semi_joins import push_semi_joins
 from tailrace.compiler.rules.optimiser.reorder_joins import reorder_joins
+from tailrace.compiler.rules.optimiser.share_join_sides import share_join_sides
 from tailrace.compiler.rules.optimiser.unnest_subqueries import unnest_subqueries
 from tailrace.protos.plan_pb2 import Plan
 
@@ -52,7 +53,7 @@ def optimise(
         optimised = rule(optimised, context)
     had, left = _operators(written), _operators(optimised)
     if not has_ttl:
-        optimised = merge_equal_plans(optimised)
+        optimised = share_join_sides(merge_equal_plans(optimised))
     if rules == Plan.Choices.NONE and optimised != written:
         return sinks, Plan.Choices(rules=rules)
     rules = Plan.Choices.ANY if optimised == written else Plan.Choices.ALL

@@ -121,6 +121,11 @@ def into(name, query):
             "SELECT us, sum(fs::INT) FROM facts JOIN users ON fv = uk GROUP BY us",
             "group(inner(facts, users))",
         ),
+        # share_join_sides
+        ("FROM users a JOIN users b ON a.uv = b.uv AND a.uk < b.uk", "inner(users)"),
+        ("FROM users a JOIN users b USING (uv) WHERE a.uk > 1 AND b.uk > 1", "inner(users?)"),
+        ("FROM users a JOIN users b USING (uv) WHERE a.uk > 1", "inner(users?, users)"),
+        ("FROM users a JOIN users b ON a.uv = b.uk", "inner(users, users)"),
         # unnest_subqueries
         (
             "SELECT (SELECT avg(fk) FROM facts WHERE fv = uk) FROM users",

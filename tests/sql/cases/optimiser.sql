@@ -109,3 +109,18 @@ SELECT b.k, 0, max(a.v) FROM other a RIGHT JOIN changes b ON a.k = b.k GROUP BY 
 QUALIFY rank() OVER (PARTITION BY b.k ORDER BY max(a.v)) = 1
 UNION ALL
 SELECT b.k, 1, count(*) FROM plain a LEFT JOIN keyed b ON a.k = b.k AND b.v = 1 GROUP BY b.k
+
+-- case: a self-join stores its changes once
+-- updating
+SELECT a.k, b.k AS again, a.v, b.x + 1 FROM changes a JOIN changes b
+ON a.k IS NOT DISTINCT FROM b.k AND a.v + 1 = b.v + 1 AND a.price <= b.price
+
+-- case: a self-join with computed columns and the same filter on both sides
+-- append-only
+WITH l AS (SELECT k, v * 2 AS w FROM t WHERE flag), r AS (SELECT k, x, v - 1 AS w FROM t WHERE flag)
+SELECT l.w, r.w, r.x FROM l JOIN r USING (k)
+
+-- case: an interval self-join keeps rows for its longer side
+-- append-only
+SELECT a.ts, b.ts, b.v FROM t a JOIN t b
+ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '25' SECOND AND a.ts + INTERVAL '1' SECOND
