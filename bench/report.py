@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from measure import START_UP_EVENTS, Timing, hardware
+from measure import Timing, hardware
 
 _CHART_WIDTH = 60
 
@@ -15,7 +15,7 @@ Results = Mapping[str, Mapping[str, Timing]]
 """By query, and then by engine."""
 
 
-def report(title: str, results: Results) -> None:
+def report(title: str, results: Results, warm_up_events: int) -> None:
     engines = list(next(iter(results.values())))
     headings = [f"{engine} {unit}" for unit in ("s", "MiB") for engine in engines]
     columns = (Column(heading, justify="right") for heading in [*headings, "Speed-up"])
@@ -28,15 +28,22 @@ def report(title: str, results: Results) -> None:
     print(f"{title}; {hardware()}")
     Console(width=120).print(table)
     print(_chart(results))
-    if len(ratios) == len(results):
-        print(
-            f"Speed-up over Flink, geometric mean: {statistics.geometric_mean(ratios.values()):.1f}"
-        )
+    for peer in engines[1:]:
+        pairs = [(timings["Tailrace"], timings[peer]) for timings in results.values()]
+        if all(min(ours.net_s, theirs.net_s) > 0 for ours, theirs in pairs):
+            time = statistics.geometric_mean(a.net_s / b.net_s for a, b in pairs)
+            memory = statistics.geometric_mean(
+                a.full.peak_rss_mib / b.full.peak_rss_mib for a, b in pairs
+            )
+            print(
+                f"In the geometric mean, Tailrace takes {time:.2f} times {peer}'s time "
+                f"(a speed-up of {1 / time:.1f}), and {memory:.2f} times its memory."
+            )
     for engine in engines:
         start_ups = [timings[engine].start_up.wall_s for timings in results.values()]
         print(
             f"{engine}'s times leave out {min(start_ups):.1f} to {max(start_ups):.1f} s, "
-            f"its whole runs on {START_UP_EVENTS:,} events."
+            f"its whole runs on {warm_up_events:,} events."
         )
 
 

@@ -52,14 +52,13 @@ def time_once(engine: Engine, query: Query, event_count: int, tries: int = 3) ->
 
 
 def time_query(
-    query: Query, engines: dict[str, Engine], event_count: int, repeats: int
+    query: Query, engines: dict[str, Engine], counts: tuple[int, int], repeats: int
 ) -> dict[str, Timing]:
     runs: dict[str, list[Timing]] = {name: [] for name in engines}
     for repeat in range(1, repeats + 1):
         # The engines take turns, so that a slow spell of the machine falls on all.
         for name, engine in engines.items():
             print(f"{query.name}: {name}, run {repeat} of {repeats}", file=sys.stderr)
-            counts = (event_count, START_UP_EVENTS)
             runs[name].append(Timing(*(time_once(engine, query, count) for count in counts)))
     return {name: Timing.best_of(timings) for name, timings in runs.items()}
 
@@ -74,6 +73,13 @@ def main() -> None:
     queries, timed = load_queries(), [name for each in WORKLOADS for name in each.timed]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=positive, default=5_000_000)
+    parser.add_argument(
+        "--warm-up",
+        type=positive,
+        default=START_UP_EVENTS,
+        metavar="EVENTS",
+        help="the time on this many events is subtracted",
+    )
     parser.add_argument("--repeats", type=positive, default=3, help="the best one counts")
     parser.add_argument("--queries", nargs="+", choices=queries, default=timed, metavar="NAME")
     parser.add_argument("--no-flink", action="store_true")
@@ -94,9 +100,11 @@ def main() -> None:
             if not (flags.no_check or flags.no_flink):
                 few = min(flags.events, FLINK_CHECKED_EVENTS)
                 check("Flink", flink.run, query, few)
-            results[query.name] = time_query(query, engines, flags.events, flags.repeats)
+            counts = flags.events, flags.warm_up
+            results[query.name] = time_query(query, engines, counts, flags.repeats)
         if results:
-            report(f"{workload.name}, {flags.events:,} events, best of {flags.repeats}", results)
+            title = f"{workload.name}, {flags.events:,} events, best of {flags.repeats}"
+            report(title, results, flags.warm_up)
     print("The answers were not checked." if flags.no_check else "The answers agree.")
 
 
