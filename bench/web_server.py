@@ -1,6 +1,6 @@
 """`web_server.py PORT FOLDER`: a bare FastAPI application, at the other end of the web connectors.
 
-It serves the JSON lines of the file FOLDER/COUNT in three ways, and keeps what is posted to it.
+It serves the JSON lines of the file FOLDER/COUNT in three ways, and keeps the JSON that it is sent.
 """
 
 import sys
@@ -58,6 +58,7 @@ async def feed(count: int, socket: WebSocket) -> None:
 
 @app.post("/bodies")
 async def keep(request: Request) -> Response:
+    await request.json()
     received.append(await request.body())
     return Response()
 

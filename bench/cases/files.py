@@ -56,6 +56,10 @@ class Files:
     is_small: bool = False
 
     @property
+    def has_changes(self) -> bool:
+        return self.format == "debezium_json"
+
+    @property
     def types(self) -> dict[str, str]:
         if self.format == "raw_string":
             return {"value": "TEXT"}
@@ -68,15 +72,15 @@ class Files:
 
     def scan(self, folder: Path) -> str:
         files, row = quote(folder / "part*"), f"STRUCT({events.declared(self.types)})"
-        event = {"before": row, "after": row, "op": "TEXT"}
+        event = {"before": row, "after": row, "op": "TEXT", "ts_ms": "BIGINT"}
         return {
             "parquet": f"FROM read_parquet({files})",
             "json": f"FROM read_ndjson({files}, columns = {self.types})",
             "csv": f"FROM read_csv({files}, columns = {self.types}, header = true)",
             "raw_string": f"FROM read_csv({files}, columns = {self.types}, header = false)",
-            "debezium_json": "SELECT unnest(after) "
-            f"FROM read_ndjson({files}, columns = {event}) "
-            "WHERE op = 'c' OR before IS NULL",
+            "debezium_json": f"SELECT unnest(after) FROM read_ndjson({files}, columns = {event}) "
+            "QUALIFY op <> 'd' AND row_number() "
+            "OVER (PARTITION BY coalesce(after.id, before.id) ORDER BY ts_ms DESC) = 1",
         }[self.format]
 
     def write(self, rows: str, folder: Path, name: str = "part") -> None:
@@ -87,8 +91,9 @@ class Files:
         )
         options = [f"FORMAT {kind}", *[f"COMPRESSION {self.compression}"] * bool(self.compression)]
         options += ["HEADER false"] * (self.format == "raw_string")
-        if self.format == "debezium_json":
-            rows = f"SELECT NULL AS before, e AS after, 'c' AS op FROM ({rows}) e"
+        if self.has_changes:
+            event = "NULL AS before, e AS after, 'c' AS op, epoch_ms(ts) AS ts_ms"
+            rows = f"SELECT {event} FROM ({rows}) e"
         if name == "part":
             target, options = folder, [*options, "PER_THREAD_OUTPUT"]
         else:
@@ -119,7 +124,7 @@ def cases() -> Iterator[Case]:
     for kind in [*_KINDS, *_SMALL]:
         yield source_case(
             *(f"read: {kind.name}", partial(_files_to_read, kind), "DuckDB", kind.share),
-            columns=events.declared(kind.types),
+            columns=events.declared(kind.types) + ", PRIMARY KEY (id)" * kind.has_changes,
             expected=kind.query,
         )
     for kind in _KINDS:

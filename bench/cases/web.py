@@ -108,7 +108,7 @@ def _posting(url: str, count: int, is_batched: bool) -> Work:
 
 
 def _http_case(name: str, web: Web, is_batched: bool, share: float) -> Case:
-    """The peer is a server that keeps the same requests in memory."""
+    """The peer is a server that parses the same requests, and keeps them only in memory."""
 
     @contextlib.contextmanager
     def own_port(count: int, scratch: Path) -> Iterator[Origin]:

@@ -45,7 +45,7 @@ from tailrace.connectors.formats.options import ValueOptions, encodings_of
 from tailrace.connectors.formats.values import ParseOptions, read_scalars
 from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
-    has_long_number,
+    has_long_decimal,
     holds_decimal,
     quote_long_numbers,
     read_objects,
@@ -121,7 +121,7 @@ class DebeziumDecoder:
                     events.parsed,
                 ),
                 _bad_ops(events),
-                self._mismatches.without_any_column(events.after),
+                self._mismatches.without_any_column(_without_values(events.after, images)),
                 _missing_images(events, retracts, inserts),
                 None if self._key else self._partial_retractions(events, retracts, images),
                 errors_of_parents(images.errors, images.events, len(text)),
@@ -166,7 +166,7 @@ class DebeziumDecoder:
         )
         exact = [field for field in schema if holds_decimal(field.type)]
         columns: dict[str, Column] = {}
-        if exact and (long := has_long_number(text) & events.parsed).any():
+        if exact and (long := has_long_decimal(text, exact) & events.parsed).any():
             # Taking a row out of its event has rounded these numbers.
             quoted = Events.parse(quote_long_numbers(only(text, long))).images(records, inserts)
             quoted, _ = without_placeholders(quoted, exact)
@@ -225,6 +225,16 @@ class DebeziumDecoder:
         first_lacking = pa.array(names, pa.string()).take(lacking[rows].argmax(axis=1))
         details = concat_text('"before" has no column "', first_lacking, f'"; {_DECLARE_A_KEY}')
         return first_error([absent, spread(details, rows, len(retracts))])
+
+
+def _without_values(afters: pa.Array, images: _Images) -> pa.Array:
+    """The `after` of each event, or NULL if a column was read from it."""
+    is_filled = np.zeros(len(images.events), np.bool_)
+    for values in images.columns.values():
+        is_filled |= as_mask(values.is_valid())
+    is_empty = np.ones(len(afters), np.bool_)
+    is_empty[images.events[is_filled & images.inserts]] = False
+    return only(afters, is_empty)
 
 
 def _without_leading_nulls(text: pa.Array) -> pa.Array:

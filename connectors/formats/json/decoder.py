@@ -28,8 +28,8 @@ from tailrace.connectors.formats.values import ParseOptions
 from tailrace.connectors.formats.values.columns import KeyWatch, fold
 from tailrace.connectors.formats.values.nested import (
     EXACT_KEY,
-    holds_decimal,
     is_json,
+    may_be_rounded,
     read_objects,
     read_values,
     starts_with,
@@ -112,6 +112,9 @@ class JsonDecoder:
         if not paths or 2 * texts_with_all(sample, paths)[1].sum() <= len(sample):
             return read_objects(objects, fields, declared, "", parsing)
         texts, is_whole = texts_with_all(objects, paths)
+        is_whole = is_whole & ~may_be_rounded(
+            objects, list(zip(_leaves(fields), texts, strict=True))
+        )
         whole = _from_leaves((only(text, is_whole) for text in texts), fields, "", parsing)
         if is_whole.all():
             return whole, is_whole
@@ -176,7 +179,7 @@ def leaf_paths(fields: Sequence[pa.Field]) -> list[str]:
 
     found = [path for field in fields for path in paths(field)]
     is_plain = all(name.isidentifier() for path in found for name in path)
-    if not (is_plain and any(map(_members, fields))) or holds_decimal(pa.struct(fields)):
+    if not (is_plain and any(map(_members, fields))):
         return []
     return [".".join(["$", *path]) for path in found]
 
@@ -189,6 +192,11 @@ def texts_with_all(objects: pa.Array, paths: Sequence[str]) -> tuple[list[pa.Arr
 
 def _members(field: pa.Field) -> list[pa.Field]:
     return list(field.type) if pa.types.is_struct(field.type) else []
+
+
+def _leaves(fields: Sequence[pa.Field]) -> Iterator[pa.Field]:
+    for field in fields:
+        yield from _leaves(inner) if (inner := _members(field)) else [field]
 
 
 def _from_leaves(

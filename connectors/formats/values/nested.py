@@ -15,6 +15,7 @@ from tailrace.connectors import Indices
 from tailrace.connectors.formats.arrays import Mask, as_mask, evaluate, matches, only, spread
 from tailrace.connectors.formats.errors import Column, errors_of_parents, first_error, unreadable
 from tailrace.connectors.formats.sampling import has_mark
+from tailrace.connectors.formats.values.numbers import has_no_letters
 from tailrace.connectors.formats.values.parse_options import ParseOptions
 from tailrace.connectors.formats.values.scalars import read_scalars
 from tailrace.dataflow.kernels import duck
@@ -62,12 +63,16 @@ def read_values(text: pa.Array, target: pa.DataType, name: str, parsing: ParseOp
         errors = first_error(member.errors for member in members)
     else:
         is_map = pa.types.is_map(target)
-        parsed = starts_with(text, "{" if is_map else "[") & is_json(text)
-        documents = only(text, parsed)
-        if holds_decimal(target):
-            documents = quote_long_numbers(documents)
+        parsed = starts_with(text, "{" if is_map else "[")
         read = _read_maps if is_map else _read_lists
-        values, errors = read(documents, target, name, parsing)
+        documents = text
+        if holds_decimal(target):  # Quoting could make broken JSON valid.
+            documents = quote_long_numbers(only(text, parsed := parsed & is_json(text)))
+        try:
+            values, errors = read(only(documents, parsed), target, name, parsing)
+        except duckdb.InvalidInputException:
+            parsed = parsed & is_json(text)
+            values, errors = read(only(documents, parsed), target, name, parsing)
     wrong_shape = unreadable(text, as_mask(text.is_valid()) & ~parsed, name, target)
     return Column(values, first_error([wrong_shape, errors]))
 
@@ -111,8 +116,7 @@ def read_objects(
     members, parsed = member_texts(objects, names, declared, exact)
     texts = list(members)
     decimals = [place for place, field in enumerate(fields) if holds_decimal(field.type)]
-    long = _may_be_rounded(objects, [(fields[place], texts[place]) for place in decimals])
-    if long.any():
+    if (long := may_be_rounded(objects, list(zip(fields, texts, strict=True)))).any():
         quoted = quote_long_numbers(only(objects, long))
         members, _ = member_texts(quoted, [names[place] for place in decimals], declared, exact)
         for place, member in zip(decimals, members, strict=True):
@@ -124,29 +128,39 @@ def read_objects(
     return columns, parsed
 
 
-def _may_be_rounded(objects: pa.Array, members: Sequence[tuple[pa.Field, pa.Array]]) -> Mask:
+def may_be_rounded(objects: pa.Array, members: Sequence[tuple[pa.Field, pa.Array]]) -> Mask:
     """A mask of the objects in which the parser may have changed a decimal in one of these members.
 
     Searching whole objects costs as much as parsing them, so the members' own text comes first.
     """
+    members = [(field, text) for field, text in members if holds_decimal(field.type)]
     is_doubtful = np.zeros(len(objects), np.bool_)
     for field, text in members:
         is_doubtful |= as_mask(text.is_valid()) & ~_is_surely_exact(text, field.type)
     if not is_doubtful.any():
         return is_doubtful
-    keys = [key for field, _ in members for key in _keys_of_decimals(field)]
+    return has_long_decimal(only(objects, is_doubtful), [field for field, _ in members])
+
+
+def has_long_decimal(documents: pa.Array, fields: Sequence[pa.Field]) -> Mask:
+    """A mask of the documents that may have a long number for a decimal in one of these fields."""
+    keys = [key for field in fields for key in _keys_of_decimals(field)]
+    if "" in keys:
+        return has_long_number(documents)
     # A key with an escape or a letter beyond ASCII may be another spelling of any of them.
     key = rf'(?:"(?i:{"|".join(keys)})|(?:\\.|[^\x00-\x7f])[^"]*)"'
-    before = r"[:,\[]" if "" in keys else rf"{key}\s*:"
-    return matches(only(objects, is_doubtful), rf"{before}\s*{LONG_NUMBER}")
+    return matches(documents, rf"{key}\s*:\s*{LONG_NUMBER}")
 
 
 def _is_surely_exact(text: pa.Array, target: pa.DataType) -> Mask:
     """Where digits that the parser dropped would have been rounded away at this scale too."""
-    if not pa.types.is_decimal(target) or target.scale >= _SAFE_DIGITS:
+    if not (pa.types.is_decimal(target) and has_no_letters(text)):
         return np.zeros(len(text), np.bool_)
-    fraction = rf"(?:\.\d{{1,{target.scale}}})?" if target.scale else ""
-    return matches(text, rf"^-?\d{{1,{_SAFE_DIGITS - target.scale}}}{fraction}$")
+    lengths = np.asarray(pc.binary_length(text).fill_null(0))
+    points = np.asarray(pc.find_substring(text, ".").fill_null(-1))
+    whole = np.where(points < 0, lengths, points)
+    is_exact: Mask = (whole + target.scale <= _SAFE_DIGITS) & (lengths - whole <= target.scale + 1)
+    return is_exact
 
 
 def _keys_of_decimals(field: pa.Field) -> Iterator[str]:

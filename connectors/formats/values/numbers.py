@@ -42,7 +42,7 @@ def read_plain_numbers(
     """Parse numbers by Arrow's fast cast. Returns None if some value needs `read_numbers`."""
     if pa.types.is_integer(target):
         # Arrow would read hexadecimal, and let it wrap.
-        return strict_cast(text, target) if _has_no_letters(text) else None
+        return strict_cast(text, target) if has_no_letters(text) else None
     if parsing.decimal_separator == ",":
         return None
     if pa.types.is_floating(target):
@@ -50,7 +50,7 @@ def read_plain_numbers(
         return None if values is None or pc.all(pc.is_finite(values)).as_py() is False else values
     # Arrow's decimals can wrap when they are rescaled past 38 digits.
     longest = pc.max(pc.binary_length(text)).as_py() or 0
-    fits = target.scale and longest + target.scale <= 38 and _has_no_letters(text)
+    fits = target.scale and longest + target.scale <= 38 and has_no_letters(text)
     return strict_cast(text, target) if fits else None
 
 
@@ -95,7 +95,8 @@ def evident_separator(text: pa.Array) -> str | None:
     return None if points == commas else "." if points else ","
 
 
-def _has_no_letters(text: pa.Array) -> bool:
+def has_no_letters(text: pa.Array) -> bool:
+    """Whether the values have only digits and the punctuation that comes before them in ASCII."""
     # A NULL may still have the bytes of the word that it replaced.
     return bool(bytes_of(text.drop_null()).max(initial=0) <= ord("9"))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrace.connectors import UsageError
-from tailrace.connectors.formats.arrays import as_mask, evaluate, only
+from tailrace.connectors.formats.arrays import as_mask, evaluate, only, strict_cast
 from tailrace.connectors.formats.errors import Column, RowErrors, error_where, type_name, unreadable
 from tailrace.connectors.formats.values import numbers, times
 from tailrace.connectors.formats.values.parse_options import ParseOptions
@@ -41,12 +41,14 @@ def read_scalars(text: pa.Array, target: pa.DataType, name: str, parsing: ParseO
 
 
 def read_plainly(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> pa.Array | None:
-    """Parse numbers or times by the fast path.
+    """Parse numbers, booleans or times by the fast path.
 
     Returns None if some value needs `read_carefully`.
     """
     if numbers.is_number(target):
         return numbers.read_plain_numbers(text, target, parsing)
+    if pa.types.is_boolean(target):
+        return strict_cast(text, target)
     return times.read_plain_times(text, target, parsing) if is_time(target) else None
 
 

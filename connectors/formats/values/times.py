@@ -135,6 +135,8 @@ def time_advice(text: pa.Array, target: pa.DataType, parsing: ParseOptions) -> R
 def evident_day_first(text: pa.Array) -> bool | None:
     """Whether these dates prove that the day comes first, if they agree."""
     parts = pc.extract_regex(text, _YEAR_LAST.removesuffix("$"))
+    if parts.null_count == len(parts):
+        return None
     days_first, days_second = (
         bool(as_mask(pc.greater(_number(parts, name), 12)).any()) for name in ("first", "second")
     )

@@ -9,10 +9,12 @@ import sqlalchemy
 from support.connectors.sql import rows_of, staged
 from support.workspace import wait_until
 from tailrace.connectors import WEIGHT, OptionError, RetryableError, TailraceError
+from tailrace.connectors.sql.dialects.postgres.loader import PostgresLoader
 
 pytestmark = pytest.mark.xdist_group("sql")
 
 ONE = "SELECT 1 AS id"
+KEY = ["id", "name"]
 
 
 def changes(values):
@@ -78,6 +80,39 @@ def test_append_only_rows_are_upserted_by_a_key_of_several_columns(db):
     assert db.rows("SELECT * FROM t ORDER BY a") == [(0, "k", 4), (1, "k", 3)]
     db.write(rows.select(["a", "b"]), key=["a", "b"])
     assert db.values("SELECT v FROM t ORDER BY a") == [4, 3]
+
+
+def many(version, ids="range(5000)"):
+    return rows_of(f"SELECT 'k' || i AS name, {version} AS v, i AS id FROM {ids} numbers(i)")
+
+
+def test_a_large_upsert_mixes_new_stored_and_refused_keys(pg):
+    pg.run("CREATE TABLE t (name TEXT, v INT, id INT CHECK (id <> 9000), PRIMARY KEY (id, name))")
+    assert not pg.write(many(1, "range(1, 10000, 2)"), key=KEY)
+    assert not pg.write(many(2), key=KEY)
+    assert refused_ids(pg.write(many(3, "range(4500, 9500)"), key=KEY)) == [9000]
+    counts = pg.rows("SELECT v, count(*) FROM t GROUP BY v ORDER BY v")
+    assert counts == [(1, 250), (2, 4500), (3, 4999)]
+
+
+def test_a_large_upsert_replaces_a_stored_key_after_many_that_were_new(pg):
+    sink = pg.sink(many(1).schema, key=KEY)
+    for rows in (many(1), many(2, "range(5000, 10000)"), many(3, "range(14999, 9998, -1)")):
+        sink.commit(*staged(sink, rows))
+    counts = pg.rows("SELECT v, count(*) FROM t GROUP BY v ORDER BY v")
+    assert counts == [(1, 5000), (2, 4999), (3, 5001)]
+
+
+def test_a_large_upsert_replaces_a_key_that_comes_after_its_probe(pg, monkeypatch):
+    def probe_and_lose_the_race(loader, rows):
+        is_stored = probe(loader, rows)
+        pg.run("INSERT INTO t VALUES ('k7', 0, 7)")
+        return is_stored
+
+    probe = PostgresLoader._is_stored
+    monkeypatch.setattr(PostgresLoader, "_is_stored", probe_and_lose_the_race)
+    assert not pg.write(many(1), key=KEY)
+    assert pg.rows("SELECT v, count(*) FROM t GROUP BY v") == [(1, 5000)]
 
 
 def test_keys_that_only_postgres_takes_for_equal(pg):

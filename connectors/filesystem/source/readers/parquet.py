@@ -3,9 +3,9 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ _BATCH_BYTES = 16 << 20
 _MAX_EXPANDED_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 65_536
 _OPEN_FILE_BYTES = 32 << 10
+_NO_ROWS = batch_of([], pa.schema([]), 0)
 
 
 class ParquetFile:
@@ -101,9 +102,19 @@ class ParquetFile:
 
     def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
         """The file's name for each of these columns, but for those that it need not have."""
+        optional = frozenset(self._inputs.optional_columns(self._name))
+        key = self._schema_key, optional, *declared
+        found = self._inputs.stored_names.take(key) or self._find_names(declared, optional)
+        self._inputs.stored_names.put(key, found)
+        return found
+
+    @cached_property
+    def _schema_key(self) -> bytes:
+        return bytes(self.schema.serialize())
+
+    def _find_names(self, declared: Sequence[str], optional: Set[str]) -> dict[str, str]:
         inputs, names = self._inputs, self.schema.names
         stored = set(map(fold, names))
-        optional = inputs.optional_columns(self._name)
         missing = [each for each in declared if fold(each) not in stored and each not in optional]
         paths = column_paths(self.schema)
         held, holders = set(map(fold, paths)), set(map(fold, paths.values())) - {""}
@@ -152,6 +163,9 @@ class ParquetFile:
         """
         group = self._groups[number]
         rows = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), _MAX_BATCH_ROWS)
+        is_flat = not any(kind.num_fields for kind in self.schema.types)
+        if is_flat and group.num_rows * group.total_byte_size <= _MAX_EXPANDED_BYTES:
+            return int(max(rows, 1))
         for chunk in map(group.column, range(group.num_columns)):
             path = chunk.path_in_schema
             if not any(f"{path}.".startswith(f"{name}.") for name in names):
@@ -187,7 +201,7 @@ class Cursor:
         self.held = list(stored_names)
         self._names = list(stored_names.values())
         self._batches: Iterator[pa.RecordBatch] | None = None
-        self._batch = batch_of([], pa.schema([]), 0)
+        self._batch = _NO_ROWS
         self._batch_row = 0
 
     def release(self) -> None:
@@ -220,8 +234,7 @@ class ParquetPart(Part):
     def kind(self) -> Hashable:
         types = self.records.schema.types
         # Joining dictionaries can overflow their indices.
-        is_coded = any(holds_type(each, pa.types.is_dictionary) for each in types)
-        return self if is_coded else (*self.held, *types)
+        return self if any(map(_is_coded, types)) else (*self.held, *types)
 
     def decode(self, parts: Sequence[Self], columns: Sequence[str]) -> Decoded:
         schema = pa.schema([self.inputs.schema.field(name) for name in self.held])
@@ -285,7 +298,9 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
         count = stored.num_rows
         self._position = position._replace(count=position.count + count, drained=count == left)
         part = ParquetPart(self._inputs, self._name, stored, cursor.held, whole_rows, row)
-        return self._undecoded(part, stored.nbytes + cursor.file.held_bytes, is_last=False)
+        return self._undecoded(
+            part, stored.get_total_buffer_size() + cursor.file.held_bytes, is_last=False
+        )
 
     def _unwanted_rows(self, file: ParquetFile, row: int) -> int:
         """The rows from here to the end of their group, if none of that group can be wanted."""
@@ -348,17 +363,10 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
     return start == _MAGIC and end != _MAGIC
 
 
-def _keeps_values(stored: pa.DataType, declared: pa.DataType) -> bool:
-    """Whether a stored value is read as the same Python value, if it can be read at all."""
-    if pa.types.is_dictionary(stored):
-        stored = stored.value_type
-    if pa.types.is_timestamp(stored) and pa.types.is_timestamp(declared):
-        return stored.unit != "ns" and bool(stored.tz) == bool(declared.tz)
-    if pa.types.is_decimal(stored) and pa.types.is_decimal(declared):
-        return bool(stored.scale <= declared.scale)
-    if declared == pa.string():
-        return stored in (pa.string(), pa.large_string(), pa.string_view())
-    return bool(stored == declared or all(map(pa.types.is_integer, (stored, declared))))
+from collections import Counter
+@lru_cache(256)
+def _is_coded(kind: pa.DataType) -> bool:
+    return holds_type(kind, pa.types.is_dictionary)
 
 
 def _longest_in_dictionary(values: pa.Array) -> int:

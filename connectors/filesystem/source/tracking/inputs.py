@@ -148,6 +148,8 @@ class Inputs:
         self._partition_decoder = JsonDecoder(table.schema, lenient)
         self.closed_readers: Cache[Any] = Cache(16)
         """What the readers that were closed last had open or had read ahead."""
+        self.stored_names: Cache[dict[str, str]] = Cache(16)
+        """The names that Parquet files of one schema have for some of the table's columns."""
         self._layouts: Cache[Layout] = Cache(1024)
         self._line_counts: dict[str, tuple[int, dict[int, int]]] = {}
         self._last_csv_layouts: dict[frozenset[str], CsvLayout] = {}

@@ -30,6 +30,7 @@ from tailrace.connectors.sql.database import (
 )
 from tailrace.connectors.sql.dialects.postgres import catalog
 from tailrace.connectors.sql.dialects.postgres.loader import (
+    KeyHistory,
     PostgresLoader,
     is_refusal,
     reason_of,
@@ -83,6 +84,7 @@ class Postgres(Database):
         self._url = url.set(drivername="postgresql+psycopg", query=query)
         host, port = url.host or url.query.get("host"), url.port or url.query.get("port")
         self.address = server_name(host, port)
+        self._key_history = KeyHistory()
 
     def _create_engine(self) -> sa.Engine:
         return sa.create_engine(
@@ -145,7 +147,7 @@ class Postgres(Database):
         return catalog.type_for(kind)
 
     def loader(self, change: Change) -> Loader:
-        return PostgresLoader(change, self.driver)
+        return PostgresLoader(change, self.driver, self._key_history)
 
     def has_no_nulls(self, relation: Relation, column: Column) -> bool:
         sql = "SELECT attnotnull FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2"
