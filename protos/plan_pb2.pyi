@@ -347,7 +347,7 @@ class ConnectorTable(_message.Message):
     def __init__(self, name: _Optional[str] = ..., connector: _Optional[str] = ..., options: _Optional[_Mapping[str, str]] = ..., schema: _Optional[bytes] = ..., primary_key: _Optional[_Iterable[str]] = ..., changes: bool = ..., secret_options: _Optional[_Iterable[str]] = ..., reconcile: bool = ..., wants_history: bool = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once", "has_history", "is_replayed", "wanted")
+    __slots__ = ("table", "state_name", "columns", "metadata", "computed", "event_time", "bad_data", "rate_limit", "bounded", "runs_python", "can_replay", "preview_harm", "new_copy", "needs_whole_rows", "is_read_once", "has_history", "is_replayed", "feeds_appends", "wanted")
     class BadData(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAIL: _ClassVar[Source.BadData]
@@ -406,6 +406,7 @@ class Source(_message.Message):
     IS_READ_ONCE_FIELD_NUMBER: _ClassVar[int]
     HAS_HISTORY_FIELD_NUMBER: _ClassVar[int]
     IS_REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_APPENDS_FIELD_NUMBER: _ClassVar[int]
     WANTED_FIELD_NUMBER: _ClassVar[int]
     table: ConnectorTable
     state_name: str
@@ -424,8 +425,9 @@ class Source(_message.Message):
     is_read_once: bool
     has_history: bool
     is_replayed: bool
+    feeds_appends: bool
     wanted: RowFilter
-    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ..., has_history: bool = ..., is_replayed: bool = ..., wanted: _Optional[_Union[RowFilter, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[_Union[ConnectorTable, _Mapping]] = ..., state_name: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Iterable[_Union[Source.Metadata, _Mapping]]] = ..., computed: _Optional[_Iterable[str]] = ..., event_time: _Optional[_Union[Source.EventTime, _Mapping]] = ..., bad_data: _Optional[_Union[Source.BadData, str]] = ..., rate_limit: _Optional[float] = ..., bounded: bool = ..., runs_python: bool = ..., can_replay: bool = ..., preview_harm: _Optional[str] = ..., new_copy: _Optional[_Union[Source.NewCopy, _Mapping]] = ..., needs_whole_rows: bool = ..., is_read_once: bool = ..., has_history: bool = ..., is_replayed: bool = ..., feeds_appends: bool = ..., wanted: _Optional[_Union[RowFilter, _Mapping]] = ...) -> None: ...
 
 class RowFilter(_message.Message):
     __slots__ = ("column", "operator", "value", "all_of", "any_of")

@@ -211,10 +211,12 @@ def runtime_of(job: Job, attempt: int, side: str, table: str, controller: Link |
     """Return what a table's source or sink is told about the attempt that runs it."""
     url = paths.table_url(job.backfill.pipeline_url or job.url, side, table)
     traits = (not job.plan.bare_select, job.is_first_start, job.is_scheduled)
-    is_replayed = any(n.source.is_replayed and n.source.table.name == table for n in job.plan.nodes)
-    backfill = job.backfill.id if is_replayed else None
+    sources = (node.source for node in job.plan.nodes)
+    replayed = [each for each in sources if each.is_replayed and each.table.name == table]
+    backfill = job.backfill.id if replayed else None
+    feeds_appends = any(each.feeds_appends for each in replayed)
     scope = Scope(job.owner, job.lineage, attempt)
-    return Runtime(job.name, scope, url, *traits, controller, backfill)
+    return Runtime(job.name, scope, url, *traits, controller, backfill, feeds_appends)
 
 
 def source_of(

@@ -47,6 +47,8 @@ class Runtime:
     It must then leave alone what the pipeline holds upstream, also in `forget`. What it needs there
     for itself, it names with these digits.
     """
+    feeds_appends: bool = False
+    """In a backfill: whether an append-only sink gets the rows after the ends of the splits."""
 
     @cached_property
     def folder(self) -> Folder:

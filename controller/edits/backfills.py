@@ -14,6 +14,7 @@ from tailrace.dataflow.plan.queries import (
     fields_of,
     python_call_of,
     sources_awaited,
+    sources_behind,
 )
 from tailrace.dataflow.plan.state_specs import spec_of
 from tailrace.dataflow.secrets.spans import masked_option
@@ -37,7 +38,10 @@ def plan_backfill(matching: Matching, plan: Plan, *, rebuilds: bool) -> Plan | N
     for sink, routes in spools:
         for root in dict.fromkeys(route.root.id for route in routes):
             backfill.nodes.extend(_spool_nodes(sink, [r for r in routes if r.root.id == root]))
+    appending = (n for n in plan.nodes if n.HasField("sink") and not n.sink.table.changes)
+    feeding = {name for sink in appending for name in sources_behind(plan, sink)}
     for node in (each for each in backfill.nodes if each.HasField("source")):
+        node.source.feeds_appends = node.source.state_name in feeding
         node.source.is_replayed = node.id in matching.origins
         node.source.rate_limit *= _RATE_FACTOR
     return backfill

@@ -1,17 +1,64 @@
 """Finds the file that a split has read, and the position from which a backfill reads it again."""
 
 from tailrace.connectors import History, Split, TailraceError
+from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.tracking.backfill_notes import BackfillNotes
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
+from tailrace.connectors.filesystem.source.tracking.mended_lines import end_of_read
 from tailrace.connectors.filesystem.source.tracking.position import Position, file_name
 from tailrace.connectors.filesystem.source.tracking.rotation import Rotation, Successor
 from tailrace.connectors.filesystem.source.tracking.superseded import SupersededSplits
+
+_BINARY = ("parquet", "avro")
+
+
+class MendedFiles:
+    """Finds the edited files in which the rows that were read cannot be told from later ones."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._edited: set[str] = set()
+        self._read_in_part: set[str] = set()
+
+    def doubt(self, name: str, status: Status, end: Position, *, is_finished: bool) -> str | None:
+        """Say what is wrong, going by this split and those of its file that were given before."""
+        inputs, is_whole = self._inputs, is_finished or end.drained or end.caught_up
+        is_edited = end.started and not inputs.holds(name, status, end, Position())
+        if is_edited:
+            self._edited.add(name)
+        if not is_whole and (end.begin, end.end) != (0, None):
+            self._read_in_part.add(name)
+        is_doubtful = name in self._edited & self._read_in_part
+        if is_edited and end.end is None and not is_doubtful:
+            is_doubtful = not self._has_certain_end(name, status, end, is_whole)
+        if not is_doubtful:
+            return None
+        return (
+            f"The file {inputs.url_of(name)} was edited so that the rows that were read cannot be "
+            "told from later ones, and an append-only sink could miss or repeat a row. To avoid "
+            "that, mend values in place, and rebuild before you append to the file."
+        )
+
+    def _has_certain_end(self, name: str, status: Status, end: Position, is_whole: bool) -> bool:
+        inputs = self._inputs
+        content, is_text = inputs.content(name, status), inputs.format_of(name) not in _BINARY
+        if is_text and (layout := inputs.layout(content, status)) and layout.by_lines:
+            return end_of_read(content, layout.newline, end, is_whole=is_whole).is_certain
+        return is_whole
 
 
 class FileHistory:
     """The history of a table's splits. That of an edited file is its present content."""
 
-    def __init__(self, inputs: Inputs, superseded: SupersededSplits, notes: BackfillNotes) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        superseded: SupersededSplits,
+        notes: BackfillNotes,
+        mended: MendedFiles | None,
+    ) -> None:
+        """With `mended`, it is a gap that an append-only sink could miss or repeat a row."""
+        self._mended = mended
         self._inputs, self._superseded, self._notes = inputs, superseded, notes
         self._rotation = Rotation(inputs)
 
@@ -42,6 +89,8 @@ class FileHistory:
         elif not (is_same or self._rotation.has_head(*file, end)):
             headless = start._replace(head_length=0, head_checksum=0)
             start = self._rotation.with_head(*file, headless) or headless
+        if not (is_same or missing) and self._mended is not None:
+            missing = self._mended.doubt(*file, end, is_finished=split.finished)
         return History(start.to_bytes(), missing)
 
     def _locate(self, split: Split, origin: str, end: Position) -> Successor | None:

@@ -21,7 +21,7 @@ from tailrace.connectors import (
     require,
 )
 from tailrace.connectors.filesystem.sink import s3
-from tailrace.connectors.filesystem.source.history import FileHistory
+from tailrace.connectors.filesystem.source.history import FileHistory, MendedFiles
 from tailrace.connectors.filesystem.source.inferred_columns import infer_columns
 from tailrace.connectors.filesystem.source.lister import Lister
 from tailrace.connectors.filesystem.source.lookup import FileLookup
@@ -145,7 +145,11 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
             log = ChangeLog.after(self._inputs, [split])
             return log.history(split, self._notes.end_before(number_of(split)))
         superseded = SupersededSplits(self.runtime.folder)
-        return FileHistory(self._read_inputs, superseded, self._notes).of(split)
+        return FileHistory(self._read_inputs, superseded, self._notes, self._mended).of(split)
+
+    @cached_property
+    def _mended(self) -> MendedFiles | None:
+        return MendedFiles(self._read_inputs) if self.runtime.feeds_appends else None
 
     def forget(self) -> None:
         if self._is_backfill:

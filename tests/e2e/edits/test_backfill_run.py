@@ -122,7 +122,8 @@ def test_lines_that_were_appended_to_a_mended_file_reach_an_append_only_sink(wor
     workspace.write("job.sql", source() + into("totals", LATEST) + copy)
     workspace.run()
     workspace.write_rows("in/1.json", events("a@1", "b@2", "c@3"))
-    workspace.run("--rebuild")
+    assert "could miss or repeat a row" in workspace.run("--rebuild", expect=1).stderr
+    workspace.run("--rebuild", "--allow-state-loss")
     assert totals(workspace) == rows("a:1:1", "b:1:2", "c:1:3")
     assert sorted(row["k"] for row in workspace.output("copy")) == ["a", "c", "typo"]
 

@@ -363,7 +363,19 @@ def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
     return start == _MAGIC and end != _MAGIC
 
 
-from collections import Counter
+def _keeps_values(stored: pa.DataType, declared: pa.DataType) -> bool:
+    """Whether a stored value is read as the same Python value, if it can be read at all."""
+    if pa.types.is_dictionary(stored):
+        stored = stored.value_type
+    if pa.types.is_timestamp(stored) and pa.types.is_timestamp(declared):
+        return stored.unit != "ns" and bool(stored.tz) == bool(declared.tz)
+    if pa.types.is_decimal(stored) and pa.types.is_decimal(declared):
+        return bool(stored.scale <= declared.scale)
+    if declared == pa.string():
+        return stored in (pa.string(), pa.large_string(), pa.string_view())
+    return bool(stored == declared or all(map(pa.types.is_integer, (stored, declared))))
+
+
 @lru_cache(256)
 def _is_coded(kind: pa.DataType) -> bool:
     return holds_type(kind, pa.types.is_dictionary)

@@ -22,6 +22,10 @@ from tailrace.connectors.filesystem.content import Content
 from tailrace.connectors.filesystem.listing import Status
 from tailrace.connectors.filesystem.source.readers.base import NO_LIMIT, FileReader, Part
 from tailrace.connectors.filesystem.source.tracking.inputs import Inputs
+from tailrace.connectors.filesystem.source.tracking.mended_lines import (
+    end_of_read,
+    last_line_checksum,
+)
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.formats.arrays import bytes_of, concat_text, cut, printable
 from tailrace.connectors.formats.errors import Decoded, FormatError
@@ -122,27 +126,17 @@ class TextReader(FileReader[Buffer]):
         return stop.offset, 0
 
     def _limit_after_edit(self, stop: Position, status: Status) -> tuple[int, int]:
-        """After as many lines as before, which is exact if values were mended in place.
-
-        Lines that were appended meanwhile are left to the pipeline, for its append-only sinks.
-        """
+        """After the last line that was read. Later ones are left to the pipeline's sinks."""
         assert self._work is not None
-        layout, offset, left = self._work.layout, self._position.start, stop.count
-        # An edit moves lines between splits, and no change of an earlier file may come late.
-        can_count = (
-            (stop.begin, stop.end) == (0, None)
-            and not stop.open_line
-            and self._inputs.options.format != "debezium_json"
-        )
-        if not layout.by_lines or (self._was_read_whole(stop) and not can_count):
+        layout, is_whole = self._work.layout, self._was_read_whole(stop)
+        # No change of an earlier file may come late.
+        has_changes = self._inputs.options.format == "debezium_json"
+        is_in_parts = (stop.begin, stop.end) != (0, None)
+        if not layout.by_lines or (is_whole and (has_changes or is_in_parts)):
             return super()._limit_after_edit(stop, status)
-        content = self._inputs.content(self._name, status)
-        while left and (data := content.read(offset, _MAX_READ_BYTES)):
-            ends = line_ends(data, layout.newline, False)
-            if left <= len(ends):
-                return offset + int(ends[left - 1]), 0
-            offset, left = offset + len(data), left - len(ends)
-        return NO_LIMIT if left else (offset, 0)
+        content, moved = self._inputs.content(self._name, status), self._position.start
+        end = end_of_read(content, layout.newline, stop._replace(start=moved), is_whole=is_whole)
+        return NO_LIMIT if end.offset is None else (end.offset, 0)
 
     def _refill_unless_replaced(self, max_records: int) -> Undecoded[Part] | NoRows | None:
         """Refill, and undo that if a rotation gave the file's name to another meanwhile."""
@@ -333,6 +327,7 @@ class TextReader(FileReader[Buffer]):
             offset=offset,
             count=position.count + (count_lines(data, layout.newline) if lines is None else lines),
             checksum=crc32(data, position.checksum),
+            last_line=last_line_checksum(data, layout.newline) if layout.by_lines else 0,
             open_line=is_unended and layout.by_lines and not position.skipping,
             drained=buffer.content.ends_at(offset) or offset >= (position.end or offset + 1),
             caught_up=False,

@@ -8,7 +8,9 @@ from tailrace.connectors.filesystem.listing import GONE
 
 _NUMBERS = struct.Struct("<BB5qIQ")
 _IDENTITY = struct.Struct("<3IQ")  # What version 2 adds, if it has anything to say.
-_SIZE_BY_VERSION = {b"\1": _NUMBERS.size, b"\2": _NUMBERS.size + _IDENTITY.size}
+_LAST_LINE = struct.Struct("<I")  # Likewise, version 3.
+_PARTS = _NUMBERS, _IDENTITY, _LAST_LINE
+_SIZE_BY_VERSION = {bytes([n]): sum(part.size for part in _PARTS[:n]) for n in (1, 2, 3)}
 _FLAG_COUNT = 8  # The last fields, which are stored as bits in their order.
 
 
@@ -37,6 +39,8 @@ class Position(NamedTuple):
     """The checksum of the file's first bytes, by which it is found again after a rotation."""
     file_id: int = 0
     """As in the file's last known status, by which it is known again after any other rename."""
+    last_line: int = 0
+    """The checksum of the last line that was read, by which that is found again after an edit."""
     started: bool = False
     skipping: bool = False
     """The rest of the current line is not ours: it is too long, or belongs to the split before."""
@@ -101,19 +105,21 @@ class Position(NamedTuple):
         end = -1 if self.end is None else self.end
         numbers = self.begin, end, self.start, self.offset, self.count, self.checksum, self.stamp
         identity = self.generation, self.head_length, self.head_checksum, self.file_id
-        if not any(identity):
-            return _NUMBERS.pack(1, flags, *numbers)
-        return _NUMBERS.pack(2, flags, *numbers) + _IDENTITY.pack(*identity)
+        version = 3 if self.last_line else 2 if any(identity) else 1
+        added = _IDENTITY.pack(*identity), _LAST_LINE.pack(self.last_line)
+        return _NUMBERS.pack(version, flags, *numbers) + b"".join(added[: version - 1])
 
     @classmethod
     def of(cls, split: Split) -> "Position":
         stored = split.position
         if _SIZE_BY_VERSION.get(stored[:1]) != len(stored):
             raise TailraceError(f"The position of {split.id} is from another version of Tailrace.")
-        version, flags, begin, end, *numbers = _NUMBERS.unpack_from(stored)
-        identity = _IDENTITY.unpack_from(stored, _NUMBERS.size) if version == 2 else (0, 0, 0, 0)
+        stored = stored.ljust(_SIZE_BY_VERSION[b"\3"], b"\0")
+        _, flags, begin, end, *numbers = _NUMBERS.unpack_from(stored)
+        identity = _IDENTITY.unpack_from(stored, _NUMBERS.size)
+        last_line = _LAST_LINE.unpack_from(stored, _NUMBERS.size + _IDENTITY.size)
         states = [bool(flags >> bit & 1) for bit in range(_FLAG_COUNT)]
-        return cls(begin, None if end < 0 else end, *[*numbers, *identity, *states])
+        return cls(begin, None if end < 0 else end, *[*numbers, *identity, *last_line, *states])
 
 
 def split_id(name: str, number: int) -> str:

@@ -55,14 +55,21 @@ ENCODERS = {
 class Pipeline:
     """Each step has a new source, as after a restart."""
 
-    def __init__(self, url, **options):
+    def __init__(self, url, feeds_appends=False, **options):
+        self.feeds_appends = feeds_appends
         self.url, self.options, self.run = str(url), options, Run()
         self.folder = f"memory://{uuid.uuid4().hex}"
 
     def source(self, backfill=None):
         kind = pa.string() if self.options.get("format") == "raw_string" else pa.int64()
         source = file_source(self.url, {"v": kind}, self.options)
-        source.runtime = Runtime("job", Scope("0", "0", 1), self.folder, backfill=backfill)
+        source.runtime = Runtime(
+            "job",
+            Scope("0", "0", 1),
+            self.folder,
+            backfill=backfill,
+            feeds_appends=self.feeds_appends,
+        )
         return source
 
     def start(self):
@@ -133,10 +140,8 @@ def test_each_row_once_through_growth_mending_and_rebuilds(tmp_path, name, watch
 
 
 @pytest.mark.parametrize("watch", ["true", "false"])
-@pytest.mark.parametrize(("size", "replayed"), [("1MB", 6), ("20", 7)])
-def test_a_mended_file_that_was_read_to_its_end_gives_each_row_once(
-    tmp_path, size, replayed, watch
-):
+@pytest.mark.parametrize("size", ["1MB", "20"])
+def test_a_mended_file_that_was_read_to_its_end_gives_each_row_once(tmp_path, size, watch):
     path = tmp_path / "a.json"
     path.write_bytes(lines(range(6)))
     pipeline = Pipeline(path, watch=watch, split_size=size)
@@ -144,8 +149,48 @@ def test_a_mended_file_that_was_read_to_its_end_gives_each_row_once(
     path.write_bytes(lines(mended := [-(10**15), -1, *range(1, 6)]))
     with pytest.raises(TailraceError, match=REBUILD):
         pipeline.read()
-    assert (pipeline.rebuild(), pipeline.values) == ([], mended[:replayed])
+    assert (pipeline.rebuild(), pipeline.values) == ([], mended)
     assert pipeline.read() == mended
+
+
+@pytest.mark.parametrize(
+    ("mended", "replayed_count"),
+    [
+        ([1, 9, 2, 3], 4),
+        ([1, 3], 2),
+        ([1, 2, 9], 3),
+        ([9, 2, 3, 4, 5], 3),
+        ([1, 3, 4], None),
+        ([1, 9, 2, 3, 4], None),
+        ([1, 2, 9, 4], None),
+    ],
+)
+@pytest.mark.parametrize("last_line_end", [b"\n", b""])
+def test_an_append_only_sink_gets_just_the_new_rows_or_the_backfill_has_a_gap(
+    tmp_path, mended, replayed_count, last_line_end
+):
+    path = tmp_path / "a.json"
+    path.write_bytes(lines([1, 2, 3]).rstrip() + last_line_end)
+    pipeline = Pipeline(path, feeds_appends=True)
+    pipeline.read()
+    path.write_bytes(lines(mended))
+    gaps = pipeline.rebuild()
+    if replayed_count is None:
+        assert "could miss or repeat a row" in gaps[0]
+    else:
+        assert (gaps, pipeline.values) == ([], sorted(mended[:replayed_count]))
+    assert pipeline.read() == sorted(mended)
+
+
+def test_an_edit_to_a_file_whose_splits_were_read_in_part_is_a_gap(tmp_path):
+    path = tmp_path / "a.json"
+    path.write_bytes(lines(range(10)))
+    pipeline = Pipeline(path, feeds_appends=True, split_size="30")
+    pipeline.run.poll(pipeline.start(), 0, 100)
+    path.write_bytes(lines(range(11)))
+    assert not pipeline.rebuild()
+    path.write_bytes(lines(range(1, 11)))
+    assert "could miss or repeat a row" in pipeline.rebuild()[0]
 
 
 def test_a_mended_file_that_was_read_in_part_stops_after_the_same_lines(tmp_path):

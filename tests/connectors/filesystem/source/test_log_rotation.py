@@ -243,7 +243,11 @@ def test_a_log_is_followed_from_a_position_that_has_no_head(tmp_path):
     log.write(2)
     run = read_all(file_source(tmp_path, V))
     [split] = run.splits
-    stored = Position.of(split)._replace(head_length=0, head_checksum=0, file_id=0).to_bytes()
+    stored = (
+        Position.of(split)
+        ._replace(head_length=0, head_checksum=0, file_id=0, last_line=0)
+        .to_bytes()
+    )
     assert stored[0] == 1
     run.splits = [Split(split.id, stored, finished=True)]
     log.rotate()
