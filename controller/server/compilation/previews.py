@@ -12,7 +12,8 @@ from subprocess import DEVNULL, PIPE
 
 from pydantic import TypeAdapter
 
-from tailrace.dataflow.errors import RetryableError, UsageError
+from tailrace.controller.server.turns import take_turn
+from tailrace.dataflow.errors import UsageError
 from tailrace.dataflow.failures import failure_of
 from tailrace.dataflow.messages.preview import MAX_BYTES, End, Message, PreviewOrder
 from tailrace.dataflow.process.threads import spawn
@@ -44,14 +45,9 @@ async def start_preview(
                 f"The table {source.table.name} cannot be previewed: {harm}. Preview the query "
                 "over a file of sample events instead."
             )
-    try:
-        await asyncio.wait_for(_turns.acquire(), _QUEUE_SECONDS)
-    except TimeoutError:
-        raise RetryableError(
-            f"The server is already running {AT_ONCE} previews. Try again."
-        ) from None
+    turn = await take_turn(_turns, _QUEUE_SECONDS, f"running {AT_ONCE} previews")
     preview = _Preview(plan, max_rows, seconds)
-    spawn(preview.run(unwanted), _running).add_done_callback(lambda _: _turns.release())
+    spawn(preview.run(unwanted), _running).add_done_callback(lambda _: turn.close())
     return preview.messages()
 
 

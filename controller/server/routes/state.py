@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailrace.controller.checkpoints.inspection import Question, inspect_state, seconds_in
 from tailrace.controller.server.api.requests import MAX_CHECKPOINT, Text
 from tailrace.controller.server.routes.dependencies import PipelineRow
+from tailrace.controller.server.turns import take_turn
 from tailrace.controller.store.rows import StoredPipeline
 from tailrace.dataflow.errors import RetryableError, UsageError
 from tailrace.dataflow.messages.inspection import Format
@@ -89,19 +90,12 @@ async def _inspect(request: Request, stored: StoredPipeline, question: Question)
             f"A server reads state for at most {_LONGEST_SECONDS} s. With --state-dir, the "
             "command can take longer."
         )
-    try:
-        await asyncio.wait_for(turns.acquire(), _QUEUE_SECONDS)
-    except TimeoutError:
-        raise RetryableError(
-            f"The server is already reading state for {AT_ONCE} other requests. Try again."
-        ) from None
-    try:
-        async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
-            body = await run_in_own_thread(inspect_state, folder, stored, question)
-    except TimeoutError:
-        raise RetryableError("The database or checkpoint storage is not answering.") from None
-    finally:
-        turns.release()
+    with await take_turn(turns, _QUEUE_SECONDS, f"reading state for {AT_ONCE} other requests"):
+        try:
+            async with asyncio.timeout(question.seconds + _STORAGE_GRACE_SECONDS):
+                body = await run_in_own_thread(inspect_state, folder, stored, question)
+        except TimeoutError:
+            raise RetryableError("The database or checkpoint storage is not answering.") from None
     return Response(body, media_type="application/json")
 
 
