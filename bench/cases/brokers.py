@@ -23,16 +23,16 @@ _KEY_PREFIX = "event:"
 def cases() -> Iterator[Case]:
     with on_demand(Nats) as nats:
         set_up = partial(_nats_to_read, nats, cache(partial(_loaded_stream, nats)))
-        yield source_case("read: nats", set_up, "nats-py", 1 / 40, is_streamed=True)
-        yield sink_case("write: nats", partial(_nats_to_write, nats), "nats-py", 1 / 100)
+        yield source_case("read: nats", set_up, "nats-py", 1 / 200, is_streamed=True)
+        yield sink_case("write: nats", partial(_nats_to_write, nats), "nats-py", 1 / 200)
     with on_demand(partial(Mosquitto, settings=_MOSQUITTO)) as mqtt:
         set_up = partial(_mqtt_to_read, mqtt, cache(partial(_retained_topics, mqtt)))
-        yield source_case("read: mqtt", set_up, "paho", 1 / 200, is_streamed=True)
-        yield sink_case("write: mqtt", partial(_mqtt_to_write, mqtt), "paho", 1 / 200)
+        yield source_case("read: mqtt", set_up, "paho", 1 / 400, is_streamed=True)
+        yield sink_case("write: mqtt", partial(_mqtt_to_write, mqtt), "paho", 1 / 400)
     with on_demand(Redis) as redis:
-        yield lookup_case("look up: redis", partial(_redis_to_ask, redis), "redis-py", 1 / 20)
+        yield lookup_case("look up: redis", partial(_redis_to_ask, redis), "redis-py", 1 / 40)
         yield sink_case(
-            *("write: redis", partial(_redis_to_write, redis), "redis-py", 1 / 20),
+            *("write: redis", partial(_redis_to_write, redis), "redis-py", 1 / 40),
             columns=f"{events.declared()}, PRIMARY KEY (id)",
         )
 

@@ -29,7 +29,7 @@ def cases() -> Iterator[Case]:
         check = partial(_check_state, client)
         yield Case("rest: submit and wait", partial(_submitting, client), _totalling, check)
         theirs = partial(_asking_bare, web)
-        yield Case("rest: status", partial(_asking, client), theirs, check, "FastAPI", 1 / 2000)
+        yield Case("rest: status", partial(_asking, client), theirs, check, "FastAPI", 1 / 4000)
 
 
 def _totals(count: int) -> str:

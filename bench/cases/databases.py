@@ -29,24 +29,24 @@ def cases() -> Iterator[Case]:
     # These two settings are PostgreSQL's defaults, which the tests change.
     with on_demand(lambda _: running_postgres(fsync="on", wal_level="replica")) as server:
         read, write = partial(_postgres_to_read, server), partial(_postgres_to_write, server)
-        yield source_case("read: postgres", read, "psycopg", 1 / 8)
-        yield lookup_case("look up: postgres", partial(_postgres_to_ask, server), "psycopg", 1 / 16)
-        yield sink_case("write: postgres", partial(write, _PLAIN), "COPY", 1 / 4)
+        yield source_case("read: postgres", read, "psycopg", 1 / 16)
+        yield lookup_case("look up: postgres", partial(_postgres_to_ask, server), "psycopg", 1 / 32)
+        yield sink_case("write: postgres", partial(write, _PLAIN), "COPY", 1 / 8)
         for keys, set_up, peer, share in (
-            ("new", partial(write, _KEYED), "COPY", 1 / 4),
-            ("stored", partial(_postgres_to_update, server), "psycopg", 1 / 20),
+            ("new", partial(write, _KEYED), "COPY", 1 / 8),
+            ("stored", partial(_postgres_to_update, server), "psycopg", 1 / 40),
         ):
             name = f"write: postgres, upserts of {keys} keys"
             yield sink_case(name, set_up, peer, share, columns=_KEYED)
     with on_demand(lambda _: running_postgres()) as server:
         for name, set_up in (("snapshot", _snapshot), ("changes", _changes)):
             name, set_up = f"read: postgres_cdc, {name}", partial(set_up, server)
-            yield source_case(name, set_up, "psycopg", 1 / 20, columns=_KEYED, is_streamed=True)
-    yield source_case("read: sqlite", _sqlite_to_read, "sqlite3", 1 / 16)
-    yield lookup_case("look up: sqlite", _sqlite_to_ask, "sqlite3", 1 / 16)
+            yield source_case(name, set_up, "psycopg", 1 / 40, columns=_KEYED, is_streamed=True)
+    yield source_case("read: sqlite", _sqlite_to_read, "sqlite3", 1 / 32)
+    yield lookup_case("look up: sqlite", _sqlite_to_ask, "sqlite3", 1 / 32)
     for name, columns in (("sqlite", _PLAIN), ("sqlite, upserts", _KEYED)):
         set_up = partial(_sqlite_to_write, columns)
-        yield sink_case(f"write: {name}", set_up, "sqlite3", 1 / 16, columns=columns)
+        yield sink_case(f"write: {name}", set_up, "sqlite3", 1 / 32, columns=columns)
 
 
 class _PostgresTable:

@@ -102,20 +102,20 @@ class Files:
 
 
 _KINDS = [
-    Files("json", "json", 1 / 4),
-    Files("json, gzip", "json", 1 / 16, "gzip"),
-    Files("json, zstd", "json", 1 / 8, "zstd"),
-    Files("json, nested", "json", 1 / 8, is_nested=True),
-    Files("csv", "csv", 1 / 4),
-    Files("csv, gzip", "csv", 1 / 16, "gzip"),
+    Files("json", "json", 1 / 8),
+    Files("json, gzip", "json", 1 / 32, "gzip"),
+    Files("json, zstd", "json", 1 / 16, "zstd"),
+    Files("json, nested", "json", 1 / 16, is_nested=True),
+    Files("csv", "csv", 1 / 8),
+    Files("csv, gzip", "csv", 1 / 32, "gzip"),
     Files("parquet", "parquet", 1 / 2),
     Files("parquet, zstd", "parquet", 1 / 2, "zstd"),
-    Files("parquet, nested", "parquet", 1 / 4, is_nested=True),
-    Files("debezium_json", "debezium_json", 1 / 8),
-    Files("raw_string", "raw_string", 1),
+    Files("parquet, nested", "parquet", 1 / 8, is_nested=True),
+    Files("debezium_json", "debezium_json", 1 / 16),
+    Files("raw_string", "raw_string", 1 / 2),
 ]
 _SMALL = [
-    Files(f"{each}, small files", each, 1 / 40, is_small=True)
+    Files(f"{each}, small files", each, 1 / 80, is_small=True)
     for each in ("json", "csv", "parquet")
 ]
 
@@ -129,13 +129,15 @@ def cases() -> Iterator[Case]:
         )
     for kind in _KINDS:
         set_up = partial(_files_to_write, kind)
-        yield sink_case(f"write: {kind.name}", set_up, "DuckDB", kind.share, query=kind.query)
-    yield source_case("read: avro", _avro_to_read, "fastavro", 1 / 16)
-    yield sink_case("write: avro", _avro_to_write, "fastavro", 1 / 16)
-    yield sink_case("write: parquet, partitioned", _partitions, "DuckDB", 1 / 4)
-    yield sink_case("write: stdout", _standard_output, "DuckDB", 1 / 4)
-    yield sink_case("write: delta", _delta, "deltalake", 1 / 4)
-    yield sink_case("write: iceberg", _iceberg, "pyiceberg", 1 / 4)
+        yield sink_case(
+            f"write: {kind.name}", set_up, "DuckDB", min(kind.share, 1 / 4), query=kind.query
+        )
+    yield source_case("read: avro", _avro_to_read, "fastavro", 1 / 32)
+    yield sink_case("write: avro", _avro_to_write, "fastavro", 1 / 32)
+    yield sink_case("write: parquet, partitioned", _partitions, "DuckDB", 1 / 8)
+    yield sink_case("write: stdout", _standard_output, "DuckDB", 1 / 8)
+    yield sink_case("write: delta", _delta, "deltalake", 1 / 8)
+    yield sink_case("write: iceberg", _iceberg, "pyiceberg", 1 / 8)
 
 
 def _options(folder: Path, file_format: str) -> dict[str, object]:

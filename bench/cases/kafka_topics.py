@@ -70,7 +70,7 @@ def cases() -> Iterator[Case]:
 
 
 def _json() -> Format:
-    return Format({"format": "json"}, 1 / 4, bytes, None, events.from_json)
+    return Format({"format": "json"}, 1 / 8, bytes, None, events.from_json)
 
 
 def _avro() -> Format:
@@ -84,7 +84,7 @@ def _avro() -> Format:
         return fastavro.schemaless_reader(io.BytesIO(message), schema)
 
     options = {"format": "avro", "avro.schema": json.dumps(AVRO_SCHEMA)}
-    return Format(options, 1 / 20, encode, decode, pa.Table.from_pylist)
+    return Format(options, 1 / 40, encode, decode, pa.Table.from_pylist)
 
 
 def _protobuf() -> Format:
@@ -96,7 +96,7 @@ def _protobuf() -> Format:
     event = message_factory.GetMessages([file])["Event"]
     return Format(
         {"format": "protobuf", "protobuf.schema": f'syntax = "proto3"; message Event {{ {text}}}'},
-        1 / 8,
+        1 / 16,
         lambda record: event(**record).SerializeToString(),
         event.FromString,
         lambda found: pa.table({n: [getattr(each, n) for each in found] for n in _PROTOBUF_TYPES}),

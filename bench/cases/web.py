@@ -35,12 +35,12 @@ def client_of(server: Server) -> httpx.Client:
 def cases() -> Iterator[Case]:
     with on_demand(bare_server) as web:
         for name, set_up, peer, share in (
-            ("sse", _events, "httpx", 1 / 16),
-            ("websocket", _socket, "websockets", 1 / 200),
-            ("polling_http", _pages, "httpx", 1 / 16),
+            ("sse", _events, "httpx", 1 / 32),
+            ("websocket", _socket, "websockets", 1 / 400),
+            ("polling_http", _pages, "httpx", 1 / 32),
         ):
             yield source_case(f"read: {name}", partial(set_up, web), peer, share, is_streamed=True)
-        for name, is_batched, share in (("one row", False, 1 / 4000), ("batches", True, 1 / 16)):
+        for name, is_batched, share in (("one row", False, 1 / 8000), ("batches", True, 1 / 32)):
             yield _http_case(f"read: http, {name}", web, is_batched, share)
             set_up = partial(_hook, web, is_batched)
             yield sink_case(f"write: webhook, {name}", set_up, "httpx", share)

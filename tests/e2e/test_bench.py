@@ -103,3 +103,12 @@ def test_the_cluster_benchmark_reports_pauses_and_idle_cost():
     finished = run_script("cluster.py", *sizes)
     assert finished.returncode == 0, finished.stderr
     assert re.search(r"killed: \d.*\n2 idle pipelines", finished.stdout)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(600)
+def test_the_wide_benchmark_checks_and_times_every_format_and_connector():
+    flags = ["--rows", "20000", "--repeats", "1", "--only", "^(read|write|look up): "]
+    finished = run_script("wide.py", *flags)
+    assert finished.returncode == 0, finished.stderr
+    assert re.search(r"(?s)read: json .*The answers agree", finished.stdout)
