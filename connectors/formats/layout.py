@@ -111,10 +111,10 @@ def _set_bits(bits: npt.NDArray[np.uint8]) -> Indices:
     places = np.flatnonzero(words != 0)
     words = words[places]
     if np.bitwise_count(words).max(initial=0) <= 1:  # No line is shorter than a word.
-        return (places << 6) + np.bitwise_count(words - 1)
+        return np.asarray((places << 6) + np.bitwise_count(words - 1))
     octets = np.flatnonzero(bits != 0)
     found = np.flatnonzero(np.unpackbits(bits[octets], bitorder="little").view(np.bool_))
-    return (octets[found >> 3] << 3) + (found & 7)
+    return np.asarray((octets[found >> 3] << 3) + (found & 7))
 
 
 def _newline_bits(data: bytes | memoryview, newline: bytes) -> npt.NDArray[np.uint8]:

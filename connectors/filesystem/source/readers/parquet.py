@@ -103,7 +103,7 @@ class ParquetFile:
     def stored_names(self, declared: Sequence[str]) -> dict[str, str]:
         """The file's name for each of these columns, but for those that it need not have."""
         optional = frozenset(self._inputs.optional_columns(self._name))
-        key = self._schema_key, optional, *declared
+        key = self._schema_key, optional, tuple(declared)
         found = self._inputs.stored_names.take(key) or self._find_names(declared, optional)
         self._inputs.stored_names.put(key, found)
         return found
