@@ -5,7 +5,7 @@ import json
 import random
 from collections import Counter
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 
 import pyarrow as pa
 import pytest
@@ -45,13 +45,27 @@ def into(name, query, columns=""):
     return f"CREATE TABLE {name} {columns} WITH ({options}); INSERT INTO {name} {query};"
 
 
+_COMPILERS = {}
+
+
 @cache
 def plan_of(script, udfs=""):
     """A script that is only a query is written to the table `out`."""
     script = script if "INSERT INTO" in script else into("out", script)
     files = {"udfs.py": udfs} if udfs else {}
     text = script if "CREATE TABLE t " in script else TABLES + script
-    return compile_sql(text, filename="job.sql", base_folder="/", variables={}, udf_files=files)
+    compiler = partial(
+        compile_sql, text, filename="job.sql", base_folder="/", variables={}, udf_files=files
+    )
+    _COMPILERS[id(plan := compiler())] = compiler
+    return plan
+
+
+def following(earlier, plan):
+    """What the script of a plan from `plan_of` compiles to as an edit, if that may be different."""
+    if id(plan) in _COMPILERS and (plan.choices.rules or earlier.choices.rules):
+        return _COMPILERS[id(plan)](earlier=lambda: earlier)
+    return plan
 
 
 def replay(lines):
@@ -127,6 +141,7 @@ class Pipeline(Engine):
         super().__init__(plan, folder, parallelism)
 
     def assess(self, plan, *, keep_state=False):
+        plan = following(self._wanted, plan)
         return assess(self._manifest, plan, keep_state=keep_state, current=self._wanted)
 
     def edit(self, plan, parallelism=1, *, keep_state=False):
