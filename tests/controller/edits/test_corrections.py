@@ -88,6 +88,8 @@ def test_what_follows_a_result_can_change_and_sinks_become_the_new_answer(
     results = [*RESULTS, CHANGES[0]]
     result = results[seed % len(results)].format(pick.choice(["t", "keyed", "keyless"]))
     first, second, third = (random_script(pick, result) for _ in range(3))
+    if plan_of(first).choices.rules:  # A filter that has moved into the result needs a backfill.
+        first = f"SET optimiser = 'off'; {first}"
     running, last = pipeline(first, rows[:1], pick.randint(1, 3)), first
     for number, script in enumerate([second, pick.choice([first, third]), second], start=1):
         if pick.random() < 0.3:  # An edit that never gets as far as a checkpoint.
