@@ -38,6 +38,8 @@ class Scan(Relation):
     """As a versioned table: the silence after which it is taken to be up to date, if any."""
     statistics: Callable[[], Statistics] = Statistics
     """Asks the connector, once."""
+    can_skip: bool = False
+    """Whether the connector can leave out rows that no query wants."""
 
     retention = Retention.NOTHING
 

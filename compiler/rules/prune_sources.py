@@ -50,7 +50,7 @@ def prune_sources(sinks: Sequence[Relation]) -> list[Relation]:
         return _all_of([own, wanted_of(reader, copies)])
 
     def pruned(scan: Relation, original: Relation) -> Relation:
-        if not isinstance(scan, Scan) or scan.updating or scan.event_time:
+        if not (isinstance(scan, Scan) and scan.can_skip) or scan.updating or scan.event_time:
             return scan
         if not (wanted := wanted_of(original, {column: column for column in scan.stored})):
             return scan

@@ -27,6 +27,11 @@ _LOOSE |= {word for operator in _OPERATORS for word in operator.split() if word.
 _RAISES = re.compile(r"\berror\(", re.IGNORECASE)
 _TOLERANT = "try(({}) IS TRUE) IS NOT FALSE"
 _MOST_DIGITS = 38
+_LITERALS = [
+    (re.compile("NULL"), pa.null()),
+    (re.compile(r"-?\d{1,18}"), pa.int64()),
+    (re.compile("('[^']*')+"), pa.string()),
+]
 
 
 @dataclass(frozen=True)
@@ -149,8 +154,9 @@ def _type_if_safe(value: Scalar) -> pa.DataType | None:
     if not is_repeatable(value):
         return None
     if not value.reads:
-        if value.template == "NULL":
-            return pa.null()
+        for pattern, kind in _LITERALS:  # An IN list may have thousands.
+            if pattern.fullmatch(value.template):
+                return kind
         constant = constant_of(value.template)
         return None if constant is None else constant.type
     for kind in (value.type, pa.int64()):

@@ -182,11 +182,16 @@ class SourcePlanning:
     """The optional members by which a source and the optimiser save each other work."""
 
     wanted: RowFilter | None = None
-    """Set by the engine before `open`, if the queries drop every row that does not meet it.
+    """Set by the engine before `open`, if it `can_skip`: no query wants any other row.
 
     A reader may then give no row for records that cannot meet it. It must still count them, by
     `Chunk.row_records`, and move its position past them. The engine tests the rows that it gives.
     """
+
+    @property
+    def can_skip(self) -> bool:
+        """Whether its readers make use of `wanted`."""
+        return False
 
     def statistics(self) -> Statistics:
         """About how large a bounded table is, if that is quick to tell. The compiler may ask."""

@@ -82,6 +82,7 @@ def bind_source(table: CreateTable, options: TableOptions) -> Scope:
         declares_watermark=declares_watermark,
         quiet_after_us=_quiet_after_us(table, source, settings.event_time),
         statistics=cache(partial(_statistics_of, source)),
+        can_skip=source.can_skip,
     )
     of_changes = TimeAttributes(default=times.default, is_derived=True)
     if source.emits_edits:

@@ -62,24 +62,28 @@ def _reordered(join: Join, context: Context) -> Relation:
 
 def _join_behind(rows: Relation, context: Context) -> Join | None:
     """The inner join that gives these rows, if it can be merged with the one that reads them."""
+    join, has_failing_value = _through_projections(rows, context)
+    # A key that can fail would be computed for rows that this join takes out. Only a cross product
+    # is worth that, and it shows that the two joins are of one FROM clause.
+    return join if join and (not has_failing_value or _has_product(join, context)) else None
+
+
+def _through_projections(rows: Relation, context: Context) -> tuple[Join | None, bool]:
+    """The open inner join behind some projections, and whether they compute what can fail."""
     computes = False
     while is_plain(rows) and context.is_open(rows):
         if rows.predicate and can_fail(rows.predicate):
-            return None
+            return None, False
         computed = [value for value in rows.outputs.values() if not value.column]
         if any(not value.reads or "try(" in value.template for value in computed):
-            return None
+            return None, False
         computes |= any(map(value_can_fail, computed))
         rows = rows.input
-    if not (is_regular(rows, "inner") and context.is_open(rows)):
-        return None
-    # A key that can fail would be computed for rows that this join takes out. Only a cross product
-    # is worth that, and it shows that the two joins are of one FROM clause.
-    return rows if not computes or _has_product(rows, context) else None
+    return rows if is_regular(rows, "inner") and context.is_open(rows) else None, computes
 
 
 def _has_product(join: Join, context: Context) -> bool:
-    below = (_join_behind(side, context) for side in join.inputs)
+    below = (_through_projections(side, context)[0] for side in join.inputs)
     return not join.keys or any(_has_product(each, context) for each in below if each)
 
 

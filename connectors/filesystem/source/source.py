@@ -205,6 +205,10 @@ class FileSource(DebeziumCapableSource[FileSourceOptions]):
         reader = AvroFileReader if file_format == "avro" else TextReader
         return reader(self._read_inputs, split, columns, metadata)
 
+    @property
+    def can_skip(self) -> bool:
+        return self._inputs.may_be_parquet
+
     def statistics(self) -> Statistics:
         return Statistics() if self.polls_block else statistics_of(self._inputs)
 

@@ -142,6 +142,14 @@ def test_shape(folder, query, expected):
     assert shape(compile_script(TABLES + query, folder)) == expected
 
 
+@pytest.mark.slow
+def test_a_long_comma_join_gets_a_key_for_every_join(folder):
+    tables = ", ".join(f"users u{n * 7 % 30}" for n in range(30))
+    links = " AND ".join(f"u{n}.uv + 1 = u{n + 1}.uk" for n in range(29))
+    plan = compile_script(f"{TABLES} SELECT u0.us FROM {tables} WHERE {links}", folder)
+    assert (shape(plan).count("inner"), shape(plan).count("cross")) == (29, 0)
+
+
 def test_equal_joins_are_one(folder):
     pairs = "FROM facts JOIN users ON fv = uk"
     plan = compile_script(f"{TABLES} SELECT fk {pairs} UNION ALL SELECT uv {pairs}", folder)

@@ -158,6 +158,12 @@ class Inputs:
         self._folded_names = {name: fold(name) for name in table.schema.names}
         self._sparse_names = [each.name for each in table.schema if has_mark(each, SPARSE)]
 
+    @property
+    def may_be_parquet(self) -> bool:
+        """Whether the options leave that open. No file is looked at."""
+        by_name = _FORMAT_BY_EXTENSION.get(self.options.path.rpartition(".")[2].lower())
+        return (self.options.format or by_name or "parquet") == "parquet"
+
     def format_of(self, name: str) -> Format:
         if self.options.json_unstructured:
             return "json"
