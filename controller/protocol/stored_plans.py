@@ -19,12 +19,6 @@ def to_plan_anew(stored: Plan) -> Plan:
     return Plan(inferred=stored.inferred)
 
 
-def to_roll_back(version: Plan, current: Plan) -> Plan:
-    """A rollback goes by: the version's columns, and the choices behind the present state."""
-    choices = current.choices if current.HasField("choices") else None
-    return Plan(nodes=current.nodes, choices=choices, inferred=version.inferred)
-
-
 def _inputs(settings: Settings) -> object:
     plan, named = settings.plan, (settings.variables, settings.includes)
     texts = [{name: unseal(text) for name, text in each.items()} for each in named]

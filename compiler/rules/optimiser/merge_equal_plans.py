@@ -7,7 +7,8 @@ sink cannot change what another one stores.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields
 
 from tailrace.compiler.relations.aggregates import GroupAggregate
 from tailrace.compiler.relations.base import Relation, inputs_first, transform
@@ -38,3 +39,10 @@ def merge_equal_plans(sinks: Sequence[Relation]) -> list[Relation]:
         return first if is_stateful else relation
 
     return transform(sinks, merged)
+
+
+def _settings(relation: Relation) -> Hashable:
+    """All that says what it does with its inputs."""
+    own = (each.name for each in fields(relation) if each.name not in ("inputs", "identity"))
+    values = (getattr(relation, name) for name in own)
+    return type(relation), *(tuple(v.items()) if isinstance(v, Mapping) else v for v in values)

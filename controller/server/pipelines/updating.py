@@ -17,7 +17,7 @@ from tailrace.controller.protocol.commands import during_backfill
 from tailrace.controller.protocol.events import BeginBackfill, CancelBackfill, Reconfigure
 from tailrace.controller.protocol.pipeline import Pipeline
 from tailrace.controller.protocol.records import Backfill, Settings, Status
-from tailrace.controller.protocol.stored_plans import has_same_script, to_plan_anew, to_roll_back
+from tailrace.controller.protocol.stored_plans import has_same_script, to_plan_anew
 from tailrace.controller.server.api.requests import (
     REQUEST_SETTINGS,
     RebuildRequest,
@@ -86,8 +86,7 @@ async def rollback(driver: Driver, request: RollbackRequest, compiler: Compiler)
     async with driver.locked():
         current = _wanted(driver.state)
         earlier = await version_of(driver.name, driver.store, current, request.version)
-        followed = to_roll_back(earlier.plan, driver.state.settings.plan)
-        changes = await changes_of_rollback(earlier, compiler, _if_read(driver, followed))
+        changes = await changes_of_rollback(earlier, compiler, _if_read(driver, earlier.plan))
         return await make_version(driver, changes, request, f"rollback to {request.version}")
 
 

@@ -19,7 +19,6 @@ from tailrace.controller.protocol import replicas
 from tailrace.controller.protocol.execution import Execution
 from tailrace.controller.protocol.records import TERMINAL_STATUSES, Intent, Record, Settings, Status
 from tailrace.controller.protocol.replicas import DesiredState, Replica, replica_name, set_of
-from tailrace.controller.protocol.stored_plans import to_roll_back
 from tailrace.controller.replicas.plans import check_replicable, plan_of_replica, ports_of
 from tailrace.controller.replicas.status import status_of_replica, status_of_set
 from tailrace.controller.replicas.store import Change, change_set, find_replicas
@@ -92,8 +91,7 @@ class ReplicaSetCommands(Commands):
         store, settings = self._folder.store(stored.id), stored.record.settings
         earlier = await updating.version_of(stored.name, store, settings, number)
         compiler = self._registry.compiler
-        followed = to_roll_back(earlier.plan, settings.plan)
-        changes = await updating.changes_of_rollback(earlier, compiler, followed)
+        changes = await updating.changes_of_rollback(earlier, compiler, earlier.plan)
         return await self._revise(changes, request, f"rollback to {number}", None)
 
     async def rebuild(self, request: RebuildRequest) -> Effect:

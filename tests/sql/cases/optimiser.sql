@@ -124,3 +124,8 @@ SELECT l.w, r.w, r.x FROM l JOIN r USING (k)
 -- append-only
 SELECT a.ts, b.ts, b.v FROM t a JOIN t b
 ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '25' SECOND AND a.ts + INTERVAL '1' SECOND
+
+-- case: aggregates that differ only in their quantile are not merged
+-- updating
+SELECT k, quantile_disc(v, 0.1) FROM t GROUP BY k
+UNION ALL SELECT k, quantile_disc(v, 0.9) FROM t GROUP BY k
