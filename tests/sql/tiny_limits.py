@@ -7,7 +7,7 @@ from tailrace.dataflow.kernels import sorting
 from tailrace.worker.operators import base, batching
 from tailrace.worker.operators.aggregate import accumulators
 from tailrace.worker.operators.join import interval, pairing
-from tailrace.worker.operators.rank import blocks, ties
+from tailrace.worker.operators.rank import blocks, staging, ties
 from tailrace.worker.operators.scalar import unnest
 from tailrace.worker.operators.window import assign, window_aggregate
 from tailrace.worker.state import ranks
@@ -39,6 +39,7 @@ def tiny_limits():
         (ranks, "MOST_PARTS", 2),
         (batching, "HELD_ROWS", _PASS_ROWS),
         (blocks, "BLOCK_ROWS", 2),
+        (staging, "STEP_ROWS", _PASS_ROWS),
         (ties, "LARGE_TIE_ROWS", 1),
         (base, "PASS_ROWS", _PASS_ROWS),
         (window_aggregate, "PASS_ROWS", _PASS_ROWS),

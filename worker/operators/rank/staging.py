@@ -14,8 +14,9 @@ from tailrace.worker.operators import batching
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.state.expiry import expiry_of
 
-# The most mini-batches that are staged. Twice as many ranges keeps each one within a mini-batch.
-_MOST_BATCHES, _RANGE_COUNT = 16, 32
+# Rows are divided, and later applied, a step at a time. A small step needs little memory.
+STEP_ROWS, _STEP_BYTES = 131_072, 8 << 20
+_RANGE_COUNT = 32
 
 
 class StagingOperator(batching.BatchingOperator):
@@ -32,7 +33,7 @@ class StagingOperator(batching.BatchingOperator):
         # A key's TTL counts from when its rows reach the mini-batch.
         can_wait = self._staged_key_count and not expiry_of(node, context.plan).ttl_us
         self._most_staged_bytes = context.staged_bytes if can_wait else 0
-        self._batch_bytes = context.held_bytes
+        self._step_bytes = min(context.held_bytes, _STEP_BYTES)
         self._owned = context.store.hashes
         self._recent = _Pile()
         self._ranges: list[_Pile] = []
@@ -46,10 +47,10 @@ class StagingOperator(batching.BatchingOperator):
             yield from super().on_rows(rows)
             return
         self._recent.add(rows.batch)
-        if self._recent.share_of(self._batch_bytes) < 1:
+        if self._recent.share_of(self._step_bytes) < 1:
             return
         self._divide_recent()
-        is_many = sum(each.row_count for each in self._ranges) >= _MOST_BATCHES * batching.HELD_ROWS
+        is_many = sum(each.row_count for each in self._ranges) >= _RANGE_COUNT * STEP_ROWS
         if is_many or sum(each.size_bytes for each in self._ranges) >= self._most_staged_bytes:
             yield from self.flush(is_consistent=False)
 
@@ -59,8 +60,8 @@ class StagingOperator(batching.BatchingOperator):
         piles, self._ranges, self._recent = self._ranges or [self._recent], [], _Pile()
         filled = 0.0
         for pile in piles:
-            filled += (share := pile.share_of(self._batch_bytes))
-            if filled > 1:  # Or the mini-batch would end within this range.
+            filled += (share := pile.share_of(self._step_bytes))
+            if filled > 1:
                 yield from super().flush(is_consistent=False)
                 filled = share
             pile.batches.reverse()
@@ -91,10 +92,10 @@ class _Pile:
         self.row_count += batch.num_rows
         self.size_bytes += batch.nbytes
 
-    def share_of(self, batch_bytes: int) -> float:
-        """How much of a mini-batch these rows fill."""
+    def share_of(self, step_bytes: int) -> float:
+        """How much of a step these rows fill."""
         return max(
-            self.row_count / batching.HELD_ROWS,
-            self.size_bytes / batch_bytes,
+            self.row_count / STEP_ROWS,
+            self.size_bytes / step_bytes,
             len(self.batches) / batching.HELD_BATCHES,
         )
