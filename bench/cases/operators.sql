@@ -138,6 +138,36 @@ SELECT many, window_start, count(*)
 FROM TABLE(SESSION(TABLE events PARTITION BY many, DESCRIPTOR(ts), INTERVAL '5' MINUTE))
 GROUP BY many, window_start, window_end;
 
+-- window__long_hop: half an hour, every ten seconds
+SELECT few, window_start, count(*), min(value)
+FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '30' MINUTE))
+GROUP BY few, window_start, window_end;
+
+-- window__tumble_updating: totals of each minute, over rows that are retracted
+SELECT few, window_start, count(*), sum(amount)
+FROM TABLE(TUMBLE(TABLE latest, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY few, window_start, window_end;
+
+-- window__session_updating: visits, over rows that are retracted
+SELECT many, window_start, count(*)
+FROM TABLE(SESSION(TABLE latest PARTITION BY many, DESCRIPTOR(ts), INTERVAL '5' MINUTE))
+GROUP BY many, window_start, window_end;
+
+-- rank__top_of_each_window: three of each key in each minute
+SELECT few, id, value FROM TABLE(TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '1' MINUTE))
+QUALIFY row_number() OVER (PARTITION BY few, window_start, window_end ORDER BY value DESC) <= 3;
+
+-- rank__top_by_text: five of each key
+SELECT few, id, name FROM events QUALIFY row_number() OVER (PARTITION BY few ORDER BY name, id) <= 5;
+
+-- rank__large_ties: the rows with each key's two highest tenths
+SELECT few, id FROM events QUALIFY dense_rank() OVER (PARTITION BY few ORDER BY quantity / 100 DESC) <= 2;
+
+-- rank__every_rank: no limit
+SELECT id, rank() OVER (PARTITION BY few ORDER BY value) FROM events;
+
+-- rank__no_partition: a number for every row
+SELECT id, row_number() OVER (ORDER BY value, id) FROM events;
+
 -- rank__first_row_by_time: each name's first event
 SELECT id, name, value FROM events QUALIFY row_number() OVER (PARTITION BY name ORDER BY ts) = 1;
 
@@ -178,6 +208,18 @@ SELECT id, lead(value) OVER (PARTITION BY few ORDER BY id) FROM events;
 
 -- over__lead_many_keys: each event's next value
 SELECT id, lead(value) OVER (PARTITION BY many ORDER BY id) FROM events;
+
+-- over__running_extremes: the greatest value so far, and a sum of doubles
+SELECT id, max(value) OVER w, sum(value) OVER w FROM events WINDOW w AS (PARTITION BY few ORDER BY ts);
+
+-- over__running_stddev: over every earlier row
+SELECT id, stddev(value) OVER (PARTITION BY few ORDER BY id) FROM events;
+
+-- over__moving_median: of the last twenty
+SELECT id, median(value) OVER (PARTITION BY few ORDER BY ts ROWS 19 PRECEDING) FROM events;
+
+-- over__percent_rank: each event's place among its user's
+SELECT id, percent_rank() OVER (PARTITION BY many ORDER BY value) FROM events;
 
 -- over__whole_partition: each event beside its user's total
 SELECT id, sum(quantity) OVER (PARTITION BY many) FROM events;

@@ -34,3 +34,25 @@ FROM (
   FROM (SELECT many, ts, ts - lag(ts) OVER (PARTITION BY many ORDER BY ts) >= INTERVAL '5' MINUTE AS is_first FROM events)
 )
 GROUP BY many, visit;
+
+-- window__long_hop:
+SELECT few, pane - to_seconds(back * 10), sum(n)::BIGINT, min(least)
+FROM (
+  SELECT few, time_bucket(INTERVAL '10' SECOND, ts) AS pane, count(*) AS n, min(value) AS least FROM events GROUP BY ALL
+), range(180) AS steps (back)
+GROUP BY ALL;
+
+-- window__tumble_updating:
+SELECT few, date_trunc('minute', ts), count(*), sum(amount) FROM latest GROUP BY ALL;
+
+-- window__session_updating:
+SELECT many, min(ts), count(*)
+FROM (
+  SELECT many, ts, count(*) FILTER (WHERE is_first) OVER (PARTITION BY many ORDER BY ts) AS visit
+  FROM (SELECT many, ts, ts - lag(ts) OVER (PARTITION BY many ORDER BY ts) >= INTERVAL '5' MINUTE AS is_first FROM latest)
+)
+GROUP BY many, visit;
+
+-- rank__top_of_each_window:
+SELECT few, id, value FROM events
+QUALIFY row_number() OVER (PARTITION BY few, date_trunc('minute', ts) ORDER BY value DESC) <= 3;

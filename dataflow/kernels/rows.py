@@ -21,6 +21,8 @@ from tailrace.dataflow.kernels.buffers import Bools, Int64s, Numbers, column_of,
 from tailrace.dataflow.kernels.sorting import stable_order as stable_order
 
 _INT64_MAX = 2**63 - 1
+# Spans of up to this many rows are folded in fewer passes than a scan takes.
+_MOST_UNSCANNED = 8
 # With more distinct values, a hash table outgrows the cache, and sorting is quicker.
 _MOST_HASHED_INTEGERS, _MOST_HASHED_TEXTS = 30_000, 150_000
 _SAMPLE_ROWS = 2000
@@ -349,9 +351,15 @@ class Spans:
             totals = np.zeros(len(values) + 1, np.int64)
             np.cumsum(values, out=totals[1:])
             return totals[self.ends] - totals[self.starts]
+        sizes, places = self.sizes(), self.starts.copy()
+        if sizes.max(initial=0) > _MOST_UNSCANNED and sizes.min() > 0:
+            is_start = np.zeros(len(values), np.bool_)
+            is_start[self.starts] = True
+            stretches = np.cumsum(is_start)
+            if (stretches[self.starts] == stretches[self.ends - 1]).all():  # As running totals are.
+                return _scan(operation, values, is_start)[self.ends - 1]
         # Nothing else can be subtracted exactly, so cover each span with blocks of 1, 2, 4... rows.
         results = np.full(len(self.starts), identity, values.dtype)
-        sizes, places = self.sizes(), self.starts.copy()
         for level in range(int(sizes.max(initial=0)).bit_length()):
             width = 1 << level
             spans = np.flatnonzero(sizes & width)
@@ -368,6 +376,25 @@ class Spans:
         """Where a value would go in each span, within which `values` ascend."""
         test = np.less_equal if past_equal else np.less
         return sorting.bisect(self.starts, self.ends, lambda at, of: test(values[at], sought[of]))
+
+
+def _scan(
+    operation: Callable[[Numbers, Numbers], Numbers], values: Numbers, is_start: Bools
+) -> Numbers:
+    """Fold each value with those since the last start, in two operations for each value."""
+
+    def continued(earlier: Numbers, places: slice) -> Numbers:
+        own = values[places]
+        folded, starts = operation(earlier[: len(own)], own), np.flatnonzero(is_start[places])
+        folded[starts] = own[starts]
+        return folded
+
+    results = values.copy()
+    if len(values) > 1:
+        pairs = continued(values[::2], slice(1, None, 2))
+        results[1::2] = _scan(operation, pairs, is_start[:-1:2] | is_start[1::2])
+        results[2::2] = continued(results[1::2], slice(2, None, 2))
+    return results
 
 
 def group(columns: Sequence[pa.Array], row_count: int) -> Labels:

@@ -108,5 +108,9 @@ def _aggregate(stored: StoredCall, frame: pb.Over.Frame, rows: Relation) -> Meth
         )
         for each in aggregates.accumulators.values()
     )
+    if call.name in ("sum", "count_if") and stored.type == pa.int64():
+        # The operator narrows it, several times as fast as DuckDB would.
+        (total,) = (each for each in folds if each.function == "sum")
+        return Method(frame, (total,), replace(total.output.value, type=stored.type))
     is_listed = any(each.function == "list" for each in folds)
     return Method(frame) if is_listed else Method(frame, folds, result)

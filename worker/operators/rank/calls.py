@@ -67,21 +67,13 @@ class Evaluation:
 
     def results(self, due: Int64s) -> list[pa.Array]:
         """Each call's results for these rows, none of whose frames has an edge at a summary."""
-        calls, is_all = self.calls, len(due) == len(self.rows)
-        native = [each for each in calls.methods if each.folds]
-        read = {
-            name: column if is_all else take(column, due)
-            for name, column in calls.read(self.rows.columns).items()
-            if any(duck.quote_name(name) in each.result for each in native)
-        }
-        for method in native:
-            names = (fold.name for fold in method.folds)
-            read |= zip(names, self._over_frames(method, due), strict=True)
-        ours = iter(calls.evaluate([each.result for each in native], read, len(due)))
+        methods = self.calls.methods
+        framed = iter(self._of_frames([m for m in methods if m.folds and _has_edge(m)], due))
+        whole = iter(self._of_partitions([m for m in methods if m.folds and not _has_edge(m)], due))
         theirs = iter(self._by_duckdb(due))
         return [
-            next(ours if method.folds else theirs).cast(kind)
-            for method, kind in zip(calls.methods, calls.types, strict=True)
+            _cast(next((framed if _has_edge(method) else whole) if method.folds else theirs), kind)
+            for method, kind in zip(methods, self.calls.types, strict=True)
         ]
 
     def folded(self, method: Over.Method, spans: Spans) -> list[pa.Array]:
@@ -142,16 +134,27 @@ class Evaluation:
             found[fold.name] = values
         return found
 
-    def _over_frames(self, method: Over.Method, due: Int64s) -> list[pa.Array]:
-        if method.frame.HasField("start") or method.frame.HasField("end"):
+    def _of_frames(self, methods: list[Over.Method], due: Int64s) -> list[pa.Array]:
+        chosen = slice(None) if len(due) == len(self.rows) else due
+        read = {
+            name: take(column, due)
+            for name, column in self.calls.read(self.rows.columns).items()
+            if any(duck.quote_name(name) in each.result for each in methods)
+        }
+        for method in methods:
             spans = self.rows.spans(method.frame)
-            is_all = len(due) == len(self.rows)
-            return self.folded(
-                method, spans if is_all else Spans(spans.starts[due], spans.ends[due])
-            )
+            folded = self.folded(method, Spans(spans.starts[chosen], spans.ends[chosen]))
+            read |= zip((fold.name for fold in method.folds), folded, strict=True)
+        return self.calls.evaluate([each.result for each in methods], read, len(due))
+
+    def _of_partitions(self, methods: list[Over.Method], due: Int64s) -> list[pa.Array]:
+        if not methods:
+            return []
         labels = np.cumsum(self.rows.starts_partition) - 1
         partitions = Labels(labels, int(labels[-1]) + 1)
-        return [take(self._fold(fold, partitions), labels[due]) for fold in method.folds]
+        read = {fold.name: self._fold(fold, partitions) for each in methods for fold in each.folds}
+        results = self.calls.evaluate([each.result for each in methods], read, partitions.count)
+        return [take(each, labels[due]) for each in results]
 
     def _fold(
         self,
@@ -183,6 +186,20 @@ class Evaluation:
         order, *results = _select(duck.query, ["__row", *listed], batch)
         places = Labels(buffers.numbers(order), count).members()[due]
         return [take(each, places) for each in results]
+
+
+def _has_edge(method: Over.Method) -> bool:
+    return method.frame.HasField("start") or method.frame.HasField("end")
+
+
+def _cast(results: pa.Array, kind: pa.DataType) -> pa.Array:
+    if kind != pa.int64() or not pa.types.is_decimal(results.type):
+        return results.cast(kind)
+    low, high = buffers.wide_integers(results)
+    valid = buffers.validity(results)
+    if high is not None and (high != low >> 63)[slice(None) if valid is None else valid].any():
+        raise RowError("A SUM overflows BIGINT. Cast its argument to DECIMAL(38, 0) or DOUBLE.")
+    return column_of(low, kind, valid)
 
 
 def _picks(fold: Fold) -> bool:

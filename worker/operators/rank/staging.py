@@ -9,6 +9,7 @@ from tailrace.dataflow.kernels.buffers import take
 from tailrace.dataflow.kernels.hashing import hash_keys
 from tailrace.dataflow.kernels.rows import Labels
 from tailrace.dataflow.plan.schemas import joined
+from tailrace.dataflow.process.allocator import release_freed_memory
 from tailrace.protos.plan_pb2 import Node
 from tailrace.worker.operators import batching
 from tailrace.worker.operators.base import Context, Rows
@@ -17,6 +18,7 @@ from tailrace.worker.state.expiry import expiry_of
 # Rows are divided, and later applied, a step at a time. A small step needs little memory.
 STEP_ROWS, _STEP_BYTES = 131_072, 8 << 20
 _RANGE_COUNT = 32
+_SHARE_AT_ONCE, _TRIMMED_BYTES = 0.25, 24 << 20
 
 
 class StagingOperator(batching.BatchingOperator):
@@ -31,8 +33,8 @@ class StagingOperator(batching.BatchingOperator):
         super().__init__(node, context)
         self._staged_key_count = len(node.inputs[0].keys)
         # A key's TTL counts from when its rows reach the mini-batch.
-        can_wait = self._staged_key_count and not expiry_of(node, context.plan).ttl_us
-        self._most_staged_bytes = context.staged_bytes if can_wait else 0
+        has_ttl = bool(expiry_of(node, context.plan).ttl_us)
+        self._most_staged_bytes = 0 if has_ttl else context.staged_bytes
         self._step_bytes = min(context.held_bytes, _STEP_BYTES)
         self._owned = context.store.hashes
         self._recent = _Pile()
@@ -58,15 +60,20 @@ class StagingOperator(batching.BatchingOperator):
         if self._ranges and self._recent.batches:
             self._divide_recent()
         piles, self._ranges, self._recent = self._ranges or [self._recent], [], _Pile()
-        filled = 0.0
+        filled, freed_bytes = 0.0, 0
         for pile in piles:
             filled += (share := pile.share_of(self._step_bytes))
             if filled > 1:
                 yield from super().flush(is_consistent=False)
                 filled = share
+            if share > 1 and pile.size_bytes <= self._most_staged_bytes * _SHARE_AT_ONCE:
+                pile.batches = [joined(pile.batches)]  # A hot key may exceed a mini-batch.
             pile.batches.reverse()
             while pile.batches:
                 yield from super().on_rows(Rows(pile.batches.pop()))
+            if (freed_bytes := freed_bytes + pile.size_bytes) >= _TRIMMED_BYTES:
+                release_freed_memory()  # The holes that a range leaves are too small for a run.
+                freed_bytes = 0
         yield from super().flush(is_consistent=is_consistent)
 
     def _divide_recent(self) -> None:
@@ -78,8 +85,8 @@ class StagingOperator(batching.BatchingOperator):
         self._ranges = self._ranges or [_Pile() for _ in range(_RANGE_COUNT)]
         parts = np.split(ranges.listed()[0], np.cumsum(ranges.sizes())[:-1])
         for pile, part in zip(self._ranges, parts, strict=True):
-            if len(part):
-                pile.add(take(batch, part))  # Not a slice, so that each range is freed by itself.
+            if len(part):  # Not a slice, so that each range is freed by itself.
+                pile.add(batch if len(part) == batch.num_rows else take(batch, part))
 
 
 class _Pile:
