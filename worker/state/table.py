@@ -82,18 +82,19 @@ class StateTable:
         """Whether it stores nothing. Rows that cancel each other may count as something."""
         return not (self._buffer or any(bucket.runs for bucket in self._timeline.buckets))
 
-    def insert(self, rows: pa.RecordBatch) -> None:
-        """Add rows with the layout's types, in any order. Their column names do not matter."""
+    def insert(self, rows: pa.RecordBatch, *, is_read_late: bool = False) -> None:
+        """Add rows with the layout's types, in any order. Their column names do not matter.
+
+        With `is_read_late`, more of them gather before they are sorted, which saves merges.
+        """
         if not rows.num_rows:
             return
         self._buffer.append(pa.RecordBatch.from_arrays(rows.columns, schema=self.layout.schema))
         self._buffered_rows += rows.num_rows
-        if self._limits.unsorted_bytes and self.layout.time_column is None:
-            self._buffered_bytes += rows.get_total_buffer_size()
-            if (
-                self._buffered_bytes < self._limits.unsorted_bytes
-                and len(self._buffer) < _MOST_BUFFERED_BATCHES
-            ):
+        unsorted_bytes = self._limits.unsorted_bytes if self.layout.time_column is None else 0
+        if unsorted_bytes := unsorted_bytes or self._limits.merge_step_bytes * is_read_late:
+            self._buffered_bytes += rows.nbytes if is_read_late else rows.get_total_buffer_size()
+            if self._buffered_bytes < unsorted_bytes and len(self._buffer) < _MOST_BUFFERED_BATCHES:
                 return
         # Rows may scatter over all buckets, and each part should be worth a run.
         scale = min(len(self._timeline.buckets), _MAX_BUFFER_SCALE)

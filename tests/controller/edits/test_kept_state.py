@@ -106,8 +106,14 @@ def test_statements_can_be_reordered_and_nothing_is_sent_again(pipeline):
     assert (edit.new, edit.dropped, running.events) == ([], [], sent)
 
 
-def test_a_ranking_can_be_cut_shorter_but_not_made_longer(pipeline):
-    longer, shorter = (script(ranked("v DESC, id", limit)) for limit in (3, 1))
+def by_alias(order, limit):
+    place = f"row_number() OVER (PARTITION BY k ORDER BY {order}) AS n"
+    return f"SELECT k, id AS s, {place} FROM src QUALIFY n <= {limit}"
+
+
+@pytest.mark.parametrize("query", [ranked, by_alias])
+def test_a_ranking_can_be_cut_shorter_but_not_made_longer(pipeline, query):
+    longer, shorter = (script(query("v DESC, id", limit)) for limit in (3, 1))
     check_goes_on(pipeline, longer, shorter)
     losses = pipeline(shorter, BEFORE).assess(plan_of(longer)).losses
     assert "needs columns, aggregates or ranks that were not stored" in losses[-1]

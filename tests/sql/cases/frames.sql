@@ -123,3 +123,19 @@ SELECT v, last_value(v IGNORE NULLS) OVER w, last_value(v) OVER w FROM t WHERE v
 -- case: filling forward
 -- append-only
 SELECT ts, k, last_value(upper(k) IGNORE NULLS) OVER w, first_value(1) OVER w, first_value(tags IGNORE NULLS) OVER w FROM t WINDOW w AS (PARTITION BY flag ORDER BY ts, k, tags)
+
+-- case: ranges of dates, decimals and months
+-- updating
+SELECT day, price, count(*) OVER (ORDER BY day RANGE INTERVAL 1 DAY PRECEDING), count(*) OVER (ORDER BY day RANGE INTERVAL 36 HOUR PRECEDING),
+       sum(v) OVER (ORDER BY price DESC RANGE BETWEEN 0.5 PRECEDING AND 2 FOLLOWING), count(*) OVER (ORDER BY zoned RANGE INTERVAL 1 MONTH PRECEDING)
+FROM plain
+
+-- case: lag and lead with defaults, and offsets that are columns or far away
+-- updating
+SELECT ts, v, lag(k, 0) OVER w, lead(v, 2, v + 1) OVER w, lag(v, v) OVER w, lead(price, 9000000000000000000, 1) OVER w, lag(NULL) OVER w, lead(7) OVER w
+FROM plain WINDOW w AS (ORDER BY ts, v, k, price)
+
+-- case: frames that hold no row
+-- updating
+SELECT ts, count(*) OVER w, sum(v) OVER w, min(k) OVER w, stddev(v) OVER w, first_value(v) OVER w, bool_and(flag) OVER w, count_if(flag) OVER w
+FROM plain WINDOW w AS (ORDER BY ts, v ROWS BETWEEN 1 PRECEDING AND 2 PRECEDING)

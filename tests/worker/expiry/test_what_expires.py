@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from sql.tiny_limits import tiny_limits
 
 from support.harnesses.expiry import TABLES, WEEK, plan_of
 from tailrace.compiler import compile_sql
@@ -28,6 +29,14 @@ def test_a_sink_with_no_key_loses_an_expired_row_rather_than_get_a_second(start)
     job.add((1, 0, 10), (2, 0, 10)).wait(0).wait(5).add((2, 0, 1)).checkpoint()
     assert job.wait(5).rows() == [(2, 2, 11)]
     assert job.add((1, 0, 4)).rows() == [(1, 1, 4), (2, 2, 11)]
+
+
+def test_a_large_partition_that_comes_back_has_none_of_its_earlier_blocks(start):
+    job = start("SELECT k, w, count(DISTINCT v) OVER (PARTITION BY k ORDER BY w) AS v FROM t")
+    with tiny_limits():
+        job.add(*((1, n, n) for n in range(20))).wait(0).wait(10)
+        job.add(*((1, 30 + n, n) for n in range(8))).checkpoint()
+        assert job.add((1, 38, 8)).rows() == [(1, 30 + n, n + 1) for n in range(9)]
 
 
 def test_a_live_key_whose_row_stood_still_can_be_deleted_from_its_sink(start):

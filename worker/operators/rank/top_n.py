@@ -20,10 +20,8 @@ from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
 from tailrace.worker.operators.rank.ranker import Ranker
 from tailrace.worker.operators.rank.staging import StagingOperator
 from tailrace.worker.operators.rank.ties import LargeTies
+from tailrace.worker.operators.shrinking import Shrinking
 from tailrace.worker.state.layout import Layout, by_place
-
-# A local pass that keeps more than this share is not worth its sort, and is skipped for a while.
-_WORTHWHILE_SHARE, _BATCHES_SKIPPED = 0.7, 15
 
 
 class LocalTopN(Operator):
@@ -32,19 +30,17 @@ class LocalTopN(Operator):
     def __init__(self, node: pb.Node, context: Context) -> None:
         self._key_count = node.local_top_n.key_count
         self._ranker = Ranker(node.local_top_n, len(context.input_types()))
-        self._skips_left = 0
+        self._ranking = Shrinking(skip_count=15)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
-        if self._skips_left:
-            self._skips_left -= 1
+        if not self._ranking.is_due():
             yield rows
             return
         columns, count = rows.batch.columns, rows.batch.num_rows
         groups = kernels.group(columns[: self._key_count], count)
         order, _ = self._ranker.sort(groups, columns)
         _, kept = self._ranker.rank(groups.labels[order], columns, order, np.ones_like(order))
-        if kept.sum() > _WORTHWHILE_SHARE * count:
-            self._skips_left = _BATCHES_SKIPPED
+        self._ranking.note(count, int(kept.sum()))
         yield rows.take(np.sort(order[kept > 0]))
 
 

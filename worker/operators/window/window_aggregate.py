@@ -19,6 +19,7 @@ from tailrace.dataflow.plan.schemas import schema_from_bytes
 from tailrace.protos import plan_pb2
 from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, PASS_ROWS, Operator, Rows
+from tailrace.worker.operators.shrinking import Shrinking
 from tailrace.worker.operators.window.assign import TIMESTAMP, WindowGrid, grid_of
 from tailrace.worker.operators.window.rollups import FANOUT, Piece, Rollups
 from tailrace.worker.state.layout import Layout
@@ -32,6 +33,7 @@ class PaneAggregate(Operator):
         self._schema = schema_from_bytes(node.schema)
         self._plan = node.pane_aggregate
         self._grid = grid_of(self._plan.window)
+        self._grouping = Shrinking(skip_count=15)
 
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         batch = rows.batch
@@ -44,10 +46,13 @@ class PaneAggregate(Operator):
 
         panes = self._grid.pane_of(times_us)
         keys = [batch.column(name) for name in self._plan.keys]
-        groups = kernels.group([column_of(panes, pa.int64()), *keys], batch.num_rows)
-        members = groups.members()
-        columns = [column_of(self._grid.pane_start(panes[members]), TIMESTAMP)]
-        columns += [take(key, members) for key in keys]
+        groups: kernels.Labels | kernels.Singles = kernels.Singles(batch.num_rows)
+        if self._grouping.is_due():
+            groups = kernels.group([column_of(panes, pa.int64()), *keys], batch.num_rows)
+            self._grouping.note(batch.num_rows, groups.count)
+            members = groups.members()
+            panes, keys = panes[members], [take(key, members) for key in keys]
+        columns = [column_of(self._grid.pane_start(panes), TIMESTAMP), *keys]
         columns += aggregates.accumulate(self._plan.accumulators, batch, groups)
         yield Rows(pa.RecordBatch.from_arrays(columns, schema=self._schema))
 
@@ -69,7 +74,8 @@ class WindowAggregate(Operator):
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         panes, *columns = rows.batch.columns
         columns.insert(self._key_count, panes)
-        self._panes.insert(pa.RecordBatch.from_arrays(columns, schema=self._panes.layout.schema))
+        batch = pa.RecordBatch.from_arrays(columns, schema=self._panes.layout.schema)
+        self._panes.insert(batch, is_read_late=True)
         earliest_us = int(as_microseconds(panes).min())
         self._earliest_pane_us = min(self._earliest_pane_us, earliest_us)
         return iter(())

@@ -15,6 +15,7 @@ from sql.trial import Trial
 from support.harnesses.sql_cases import compile_script
 from tailrace.dataflow.changes.changelog import WEIGHT
 from tailrace.worker.operators import batching
+from tailrace.worker.operators.rank import staging
 
 COLUMNS = "k INT, o INT, v BIGINT, x DOUBLE, d DECIMAL(6, 1), ts TIMESTAMP"
 TYPES = [pa.int32(), pa.int32(), pa.int64(), pa.float64(), pa.decimal128(6, 1), pa.timestamp("us")]
@@ -111,6 +112,7 @@ def test_small_changes_give_the_batch_answer(query, seed=0):
     inputs = {table: random_events(pick, retracts=table == "edited")}
     with tiny_limits(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(batching, "HELD_ROWS", 40)
+        patch.setattr(staging, "STEP_ROWS", 40)
         with Trial(compile_script(TABLES + query), query, inputs, 1) as trial:
             for step, count in enumerate([60, 25, *pick.choices([1, 2, 3, 8], k=8), 99]):
                 trial.feed(table, count)
