@@ -17,6 +17,8 @@ from tailrace.worker.state.expiry import ExpiredKeys
 CREDIT_BYTES = 4 << 20
 # Counted for each batch on top of its buffers, so that tiny batches use up credit too.
 _BATCH_OVERHEAD_BYTES = 1024
+# A backlog is over after a few takes in a row with fewer rows than this.
+_BACKLOG_ROWS, _QUIET_TAKES = 8192, 4
 
 
 class CancelledError(Exception):
@@ -51,7 +53,7 @@ def credit_cost(batch: pa.RecordBatch) -> int:
     return int(batch.nbytes) + _BATCH_OVERHEAD_BYTES
 
 
-def _cannot_wait(item: Item) -> bool:
+def _cannot_wait(item: Item | Rows) -> bool:
     return isinstance(item, Barrier) or (isinstance(item, Watermark) and item.time_us == END)
 
 
@@ -170,6 +172,35 @@ class Inbox:
             for queue in self._queues:
                 queue.at_barrier = None
         return signals
+
+
+class WatermarkPacer:
+    """Holds watermarks back during a backlog, until this many bytes of rows have gone on.
+
+    A watermark that is held back always goes on ahead of the next barrier.
+    """
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._held: list[Watermark] = []
+        self._byte_count, self._quiet_count = 0, _QUIET_TAKES
+
+    def paced(self, items: list[Rows | Watermark | Barrier]) -> list[Rows | Watermark | Barrier]:
+        """What to process of the items that one `Inbox.take` gave."""
+        if not self._most_bytes:
+            return items
+        rows = [each for each in items if isinstance(each, Rows)]
+        self._held = [each for each in items if isinstance(each, Watermark)] or self._held
+        self._byte_count += sum(each.batch.nbytes for each in rows)
+        is_backlog = sum(each.batch.num_rows for each in rows) >= _BACKLOG_ROWS
+        self._quiet_count = 0 if is_backlog else self._quiet_count + 1
+        is_due = self._byte_count >= self._most_bytes or self._quiet_count >= _QUIET_TAKES
+        if not (is_due or any(map(_cannot_wait, items))):
+            return [*rows]
+        watermarks, self._held = self._held, []
+        if watermarks:
+            self._byte_count = 0
+        return [*rows, *watermarks, *(each for each in items if isinstance(each, Barrier))]
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,9 @@ class Operator(ABC):
     Most stateful operators extend `BatchingOperator`, which also implements state TTL.
     """
 
+    prefers_few_watermarks = False
+    """A watermark costs it much for each key with rows due, so a backlog should bring fewer."""
+
     @abstractmethod
     def on_rows(self, rows: Rows) -> Iterator[Rows]:
         """Process a batch of at least one row. The net result must not depend on batch sizes."""
@@ -177,11 +180,26 @@ def rows_before(table: StateTable, end_us: int) -> Iterator[pa.RecordBatch]:
     """
     start_us = table.next_time(times.BEGINNING)
     while start_us < end_us:
-        stop_us = min(max(table.time_after(start_us, PASS_ROWS), start_us + 1), end_us)
-        for hashes in table.partition(start_us, stop_us, PASS_ROWS):
+        stop_us, parts = longest_stretch(table, start_us, end_us)
+        for hashes in parts:
             if (rows := table.scan(start_us, stop_us, hashes)).num_rows:
                 yield rows
         start_us = table.next_time(stop_us)
+
+
+def longest_stretch(table: StateTable, start_us: int, end_us: int) -> tuple[int, list[HashRange]]:
+    """How far towards `end_us` to read a table next, and in which hash ranges.
+
+    The stretch is as long as hot keys allow, so that each key is in few passes.
+    """
+    for pass_count in (16, 4, 1):
+        stop_us = table.time_after(start_us, pass_count * PASS_ROWS)
+        stop_us = min(max(stop_us, start_us + 1), end_us)
+        parts = table.partition(start_us, stop_us, PASS_ROWS)
+        sizes = (table.count_rows(start_us, stop_us, hashes) for hashes in parts)
+        if len(parts) == 1 or max(sizes) <= 2 * PASS_ROWS:
+            break
+    return stop_us, parts
 
 
 Build = Callable[[Node, Context], Operator]

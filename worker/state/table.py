@@ -198,6 +198,10 @@ class StateTable:
         stored = sum(map(len, self._settled().runs_during(start_us, end_us)))
         return cut(self._hashes, stored, row_count)
 
+    def count_rows(self, start_us: int, end_us: int, hashes: HashRange) -> int:
+        """At least as many rows as a scan would give."""
+        return sum(len(run.within(hashes)) for run in self._settled().runs_during(start_us, end_us))
+
     def next_time(self, start_us: int) -> int:
         """The earliest time from `start_us` on of any row, even a retracted one; else END."""
         start_us = max(start_us, self._expired_before_us)

@@ -22,7 +22,7 @@ from tailrace.protos.checkpoint_pb2 import Snapshot, SourceSnapshot, TableCounts
 from tailrace.protos.control_pb2 import Deploy, TaskStatistics
 from tailrace.protos.plan_pb2 import Node, Source
 from tailrace.worker.exchange.channels import Exchange
-from tailrace.worker.exchange.inbox import Barrier, Inbox, Watermark
+from tailrace.worker.exchange.inbox import Barrier, Inbox, Watermark, WatermarkPacer
 from tailrace.worker.exchange.topology import TaskId, Topology
 from tailrace.worker.operators.base import Context, Rows
 from tailrace.worker.operators.catalog import build_operator
@@ -94,6 +94,10 @@ class Chain:
             for node in nodes
             if node.WhichOneof("operator") not in ("source", "sink")
         }
+        is_paced = any(operator.prefers_few_watermarks for operator in self._operators.values())
+        is_paced = is_paced and not feeds_waiting_step(deploy.job.plan, self.head, deploy.traits)
+        self.paced_bytes = limits.staged_bytes // 4 if is_paced else 0
+        """How much of a backlog may come between two watermarks."""
         self._outlets = {
             (consumer.id, edge.port): exchange.outlet(task, consumer.id, edge)
             for node in nodes
@@ -258,10 +262,11 @@ def receive(inbox: Inbox, chain: Chain, is_awaited: bool) -> None:
     """
     flush_at: float | None = None
     costs = deque([0.0], _RECENT_STEPS)
+    pacer = WatermarkPacer(0 if is_awaited else chain.paced_bytes)
     while True:
         if not is_awaited:
             inbox.linger(_LINGER_SECONDS)
-        for item in inbox.take(flush_at and max(flush_at - time.monotonic(), 0)):
+        for item in pacer.paced(inbox.take(flush_at and max(flush_at - time.monotonic(), 0))):
             with chain.meter.busy():
                 if isinstance(item, Watermark):
                     chain.advance(item.time_us)

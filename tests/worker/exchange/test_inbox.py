@@ -4,7 +4,15 @@ import pyarrow as pa
 import pytest
 
 from tailrace.dataflow.times import END
-from tailrace.worker.exchange.inbox import CREDIT_BYTES, Barrier, CancelledError, Inbox, Watermark
+from tailrace.worker.exchange.inbox import (
+    CREDIT_BYTES,
+    Barrier,
+    CancelledError,
+    Inbox,
+    Watermark,
+    WatermarkPacer,
+)
+from tailrace.worker.operators.base import Rows
 
 
 def rows(*values):
@@ -85,3 +93,20 @@ def test_cancelling_frees_a_waiting_sender_and_a_waiting_receiver():
         full.cancel()
         empty.cancel()
         assert all(isinstance(each.exception(30), CancelledError) for each in waiting)
+
+
+def test_a_backlog_holds_watermarks_back_until_it_is_large_or_over_or_a_barrier_comes():
+    many, few = (Rows(pa.record_batch({"n": pa.arange(0, count)})) for count in (10_000, 1))
+    pacer = WatermarkPacer(200_000)
+
+    def signals(*items):
+        return [each for each in pacer.paced(list(items)) if not isinstance(each, Rows)]
+
+    assert signals(few, Watermark(1)) == [Watermark(1)]
+    assert signals(many, Watermark(2)) == signals(many, Watermark(3)) == []
+    assert signals(many) == [Watermark(3)]
+    assert signals(many, Watermark(4)) == []
+    assert signals(Barrier(1)) == [Watermark(4), Barrier(1)]
+    assert signals(many, Watermark(5)) == []
+    assert [each for _ in range(4) for each in signals(few)] == [Watermark(5)]
+    assert signals(many, Watermark(END)) == [Watermark(END)]

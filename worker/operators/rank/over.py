@@ -184,6 +184,7 @@ class OverByTime(WaitingOver):
     Emitted rows are kept as history, for as long as a frame can reach back to them.
     """
 
+    prefers_few_watermarks = True
     _blocks: Blocks
 
     def __init__(self, node: Node, context: Context) -> None:

@@ -20,10 +20,10 @@ from tailrace.protos.plan_pb2 import Accumulator, Node
 from tailrace.worker.kernels import aggregates
 from tailrace.worker.operators.base import (
     MAX_BATCH_ROWS,
-    PASS_ROWS,
     Operator,
     Rows,
     in_batches,
+    longest_stretch,
     rows_before,
 )
 from tailrace.worker.operators.window.assign import TIMESTAMP
@@ -38,6 +38,8 @@ class SessionAggregate(Operator):
 
     A member is a session's share of one value of the keys that it is not partitioned by.
     """
+
+    prefers_few_watermarks = True
 
     def __init__(self, node: Node, store: StateStore) -> None:
         self._plan = plan = node.session_aggregate
@@ -78,8 +80,8 @@ class SessionAggregate(Operator):
         stop_us = times.BEGINNING
         while stop_us < time_us:
             start_us = min(fragments.next_time(stop_us), time_us)
-            stop_us = min(max(fragments.time_after(start_us, PASS_ROWS), start_us + 1), time_us)
-            for hashes in fragments.partition(start_us, stop_us, PASS_ROWS):
+            stop_us, parts = longest_stretch(fragments, start_us, time_us)
+            for hashes in parts:
                 if (due := fragments.scan(start_us, stop_us, hashes)).num_rows:
                     yield from self._settle(due, stop_us)
             for ended in rows_before(self._open, min(stop_us + 1, times.END)):
