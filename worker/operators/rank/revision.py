@@ -72,7 +72,7 @@ class Revision:
             return is_due
         # Which of several equal rows has which of their stored results is not known.
         equals = np.cumsum(~self._is_repeat) - 1
-        return np.bincount(equals, is_due).astype(np.bool_)[equals]
+        return np.greater(np.bincount(equals, is_due)[equals], 0)
 
     def results(self, is_due: Bools) -> tuple[Int64s, list[pa.Array]]:
         """The places of the due rows, after reading what their frames need, and their results."""

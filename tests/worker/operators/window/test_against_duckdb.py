@@ -12,7 +12,8 @@ import pytest
 
 from support.engine import Engine
 from support.harnesses.sql_cases import TABLES, WINDOWS, compile_script, read_cases, table_rows
-from tailrace.worker.operators.window import session_aggregate, window_aggregate
+from tailrace.worker.operators import base
+from tailrace.worker.operators.window import window_aggregate
 from tailrace.worker.state.limits import Limits
 from tailrace.worker.state.store import StateStore
 from tailrace.worker.tasks import chain
@@ -95,7 +96,7 @@ def test_a_case_gives_the_batch_answer(case, request, tmp_path, monkeypatch):
     for batch_rows, before, after in ((38, 1, 2), (110, 2, 1)):
         if batch_rows > 75:  # What one watermark closes then takes several passes.
             monkeypatch.setattr(chain, "StateStore", small_store)
-            for operator in (session_aggregate, window_aggregate):
+            for operator in (base, window_aggregate):
                 monkeypatch.setattr(operator, "PASS_ROWS", 48)
         engine = Engine(plan, tmp_path / str(batch_rows), before)
         for start in range(0, 150, batch_rows):

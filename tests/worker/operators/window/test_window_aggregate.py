@@ -216,7 +216,7 @@ def test_closing_much_at_once_takes_little_memory(
     monkeypatch.setattr(window_aggregate, "PASS_ROWS", 10_000)
     panes, keys = np.divmod(np.arange(key_count * pane_count), key_count)
     window = Window(size_us=windows_per_pane, slide_us=1)
-    limits = replace(DEFAULT_LIMITS, bucket_rows=2500)
+    limits = replace(DEFAULT_LIMITS, bucket_rows=2500, merge_step_bytes=300_000)
     job = Job(tmp_path, window, events(panes, k=keys), ["k"], COUNT_ALL, limits)
     job.feed()
     emitted = counted = 0
