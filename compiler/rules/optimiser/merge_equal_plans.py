@@ -27,14 +27,10 @@ def merge_equal_plans(sinks: Sequence[Relation]) -> list[Relation]:
 
     def merged(relation: Relation, original: Relation) -> Relation:
         is_stateful = is_regular(relation) or isinstance(relation, GroupAggregate)
-        inputs = tuple(first_of[each] for each in relation.inputs)
         meaning: Hashable = relation
-        if is_plain(relation):
-            meaning = inputs, relation.predicate, tuple(relation.outputs.items())
-        elif is_stateful or isinstance(relation, Union):
-            # Two lists of the same values differ if each keeps only its own quantiles.
-            totals = relation.accumulators if isinstance(relation, GroupAggregate) else ()
-            meaning = inputs, relation.fingerprint, relation.columns, totals, fed[original]
+        if is_stateful or is_plain(relation) or isinstance(relation, Union):
+            inputs = tuple(first_of[each] for each in relation.inputs)
+            meaning = inputs, _settings(relation), is_stateful and fed[original]
         first = first_of[relation] = firsts.setdefault(meaning, relation)
         return first if is_stateful else relation
 
