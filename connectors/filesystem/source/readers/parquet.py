@@ -30,6 +30,11 @@ from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     column_paths,
     refuse_unseen,
 )
+from tailrace.connectors.filesystem.source.tracking.parquet_checksum import (
+    ALL_COLUMNS,
+    column_mask,
+    first_byte,
+)
 from tailrace.connectors.formats.arrays import concat_text, holds_type
 from tailrace.connectors.formats.errors import Decoded
 from tailrace.connectors.formats.sampling import SAMPLED, has_mark
@@ -56,7 +61,7 @@ class ParquetFile:
         metadata = self._file.metadata
         self._groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         self.group_starts = np.maximum.accumulate(
-            np.array([_first_byte(group) for group in self._groups], np.int64)
+            np.array([first_byte(group.column(0)) for group in self._groups], np.int64)
         )
         self._first_rows = np.cumsum([0, *(group.num_rows for group in self._groups)])
 
@@ -127,6 +132,13 @@ class ParquetFile:
             inputs.missing_columns.check(missing, list(paths), self._names_in)
             return {each: names[locate(each, names)] for each in declared if fold(each) in stored}
 
+    def column_mask(self, names: Sequence[str]) -> int:
+        """The columns that a checksum must cover if these are read."""
+        if self._content is not None:
+            return ALL_COLUMNS
+        stored = self._file.schema
+        return column_mask(n for n in range(len(stored)) if _is_in(stored.column(n).path, names))
+
     def _names_in(self, name: str, status: Status) -> list[str]:
         return list(column_paths(ParquetFile(self._inputs, name, status).schema))
 
@@ -168,7 +180,7 @@ class ParquetFile:
             return int(max(rows, 1))
         for chunk in map(group.column, range(group.num_columns)):
             path = chunk.path_in_schema
-            if not any(f"{path}.".startswith(f"{name}.") for name in names):
+            if not _is_in(path, names):
                 continue
             most, width = _MAX_EXPANDED_BYTES * group.num_rows // max(chunk.num_values, 1), 16
             is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
@@ -203,6 +215,10 @@ class Cursor:
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch = _NO_ROWS
         self._batch_row = 0
+
+    @cached_property
+    def column_mask(self) -> int:
+        return self.file.column_mask(self._names)
 
     def release(self) -> None:
         """Let go of what is read ahead, since the next rows that are wanted come later."""
@@ -344,14 +360,24 @@ class ParquetReader(FileReader[tuple[Cursor, Cursor]]):
             with inputs.naming_format_errors(self._name):
                 refuse_unseen(file.schema, inputs.schema, self._columns)
             self._work = Cursor(file, self._columns), Cursor(file, inputs.schema.names)
-        if not (position := self._position).started:
-            end = min(position.end or status.size, status.size)
-            start = min(position.begin, end)
-            checksum = inputs.checksum(self._name, status, start, end)
-            self._position = position._replace(
-                start=start, offset=end, checksum=checksum, started=True
-            )
+        self._cover(self._work[0].column_mask, status)
         return True
+
+    def _cover(self, columns: int, status: Status) -> None:
+        """Have the position's checksum cover these columns of the whole range."""
+        position = self._position
+        if not position.started:
+            end = min(position.end or status.size, status.size)
+            position = position._replace(start=min(position.begin, end), offset=end, started=True)
+        elif position.columns in (ALL_COLUMNS, position.columns | columns):
+            return
+        else:  # An edit has the pipeline read more columns.
+            self._inputs.verify(self._name, status, position, may_defer=False)
+            columns |= position.columns
+        checksum = self._inputs.checksum(
+            self._name, status, position.start, position.offset, columns
+        )
+        self._position = position._replace(checksum=checksum, columns=columns)
 
 
 def is_being_written(inputs: Inputs, name: str, status: Status) -> bool:
@@ -389,6 +415,6 @@ def _longest_in_dictionary(values: pa.Array) -> int:
     return _longest_in_dictionary(values.values) if pa.types.is_nested(values.type) else 0
 
 
-def _first_byte(group: Any) -> int:
-    column = group.column(0)
-    return int(column.dictionary_page_offset or column.data_page_offset)
+def _is_in(path: str, names: Sequence[str]) -> bool:
+    """Whether a leaf column is a part of one of these columns."""
+    return any(f"{path}.".startswith(f"{name}.") for name in names)

@@ -22,6 +22,10 @@ from tailrace.connectors.filesystem.source.tracking.missing_columns import (
     MissingColumns,
     column_paths,
 )
+from tailrace.connectors.filesystem.source.tracking.parquet_checksum import (
+    ALL_COLUMNS,
+    checksum_of_columns,
+)
 from tailrace.connectors.filesystem.source.tracking.position import Position
 from tailrace.connectors.filesystem.source.tracking.rotated_names import RotatedFiles, unstamped
 from tailrace.connectors.formats.avro import require_avro
@@ -291,10 +295,18 @@ class Inputs:
         """The columns that this file need not have."""
         return {*self.folder_texts(name), *self._sparse_names}
 
-    def checksum(self, name: str, status: Status, start: int, end: int) -> int:
+    def checksum(
+        self, name: str, status: Status, start: int, end: int, columns: int = ALL_COLUMNS
+    ) -> int:
         if status.content_tag is not None and self.format_of(name) == "parquet":
             return status.content_tag  # Fetching the columns that no query reads would be slow.
+        if columns != ALL_COLUMNS:
+            return checksum_of_columns(self.content(name, status), start, end, columns)
         return self.content(name, status).checksum(start, end)
+
+    def _has_checksum(self, name: str, status: Status, position: Position) -> bool:
+        found = self.checksum(name, status, position.start, position.offset, position.columns)
+        return found == position.checksum
 
     def verify(self, name: str, status: Status, position: Position, *, may_defer: bool) -> bool:
         """Raise if what was read has changed. False if the check was put off.
@@ -314,7 +326,7 @@ class Inputs:
         key, started = (name, position.start), time.monotonic()
         if may_defer and self._verifications.can_wait(key, content):
             return False
-        if self.checksum(name, status, position.start, position.offset) != position.checksum:
+        if not self._has_checksum(name, status, position):
             raise self.changed(name, "has changed")
         if may_defer:
             seconds = time.monotonic() - started
@@ -328,6 +340,8 @@ class Inputs:
         """
         if status.unchanged_since(position.stamp):
             return True
+        if self.format_of(name) == "parquet":
+            return self._has_checksum(name, status, position)
         start, so_far = position.start, 0
         if verified.started and verified.start == start and verified.offset <= position.offset:
             start, so_far = verified.offset, verified.checksum

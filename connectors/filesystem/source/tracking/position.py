@@ -8,8 +8,8 @@ from tailrace.connectors.filesystem.listing import GONE
 
 _NUMBERS = struct.Struct("<BB5qIQ")
 _IDENTITY = struct.Struct("<3IQ")  # What version 2 adds, if it has anything to say.
-_LAST_LINE = struct.Struct("<I")  # Likewise, version 3.
-_PARTS = _NUMBERS, _IDENTITY, _LAST_LINE
+_DETAILS = struct.Struct("<IQ")  # Likewise, version 3.
+_PARTS = _NUMBERS, _IDENTITY, _DETAILS
 _SIZE_BY_VERSION = {bytes([n]): sum(part.size for part in _PARTS[:n]) for n in (1, 2, 3)}
 _FLAG_COUNT = 8  # The last fields, which are stored as bits in their order.
 
@@ -41,6 +41,8 @@ class Position(NamedTuple):
     """As in the file's last known status, by which it is known again after any other rename."""
     last_line: int = 0
     """The checksum of the last line that was read, by which that is found again after an edit."""
+    columns: int = 0
+    """A mask of the Parquet columns that `checksum` covers, or 0 if it covers every byte."""
     started: bool = False
     skipping: bool = False
     """The rest of the current line is not ours: it is too long, or belongs to the split before."""
@@ -105,8 +107,8 @@ class Position(NamedTuple):
         end = -1 if self.end is None else self.end
         numbers = self.begin, end, self.start, self.offset, self.count, self.checksum, self.stamp
         identity = self.generation, self.head_length, self.head_checksum, self.file_id
-        version = 3 if self.last_line else 2 if any(identity) else 1
-        added = _IDENTITY.pack(*identity), _LAST_LINE.pack(self.last_line)
+        version = 3 if self.last_line or self.columns else 2 if any(identity) else 1
+        added = _IDENTITY.pack(*identity), _DETAILS.pack(self.last_line, self.columns)
         return _NUMBERS.pack(version, flags, *numbers) + b"".join(added[: version - 1])
 
     @classmethod
@@ -117,9 +119,9 @@ class Position(NamedTuple):
         stored = stored.ljust(_SIZE_BY_VERSION[b"\3"], b"\0")
         _, flags, begin, end, *numbers = _NUMBERS.unpack_from(stored)
         identity = _IDENTITY.unpack_from(stored, _NUMBERS.size)
-        last_line = _LAST_LINE.unpack_from(stored, _NUMBERS.size + _IDENTITY.size)
+        details = _DETAILS.unpack_from(stored, _NUMBERS.size + _IDENTITY.size)
         states = [bool(flags >> bit & 1) for bit in range(_FLAG_COUNT)]
-        return cls(begin, None if end < 0 else end, *[*numbers, *identity, *last_line, *states])
+        return cls(begin, None if end < 0 else end, *[*numbers, *identity, *details, *states])
 
 
 def split_id(name: str, number: int) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.connectors.file_reading import file_source, read_all
+from support.connectors.file_reading import Run, file_source, read_all
 from tailrace.connectors import TailraceError
 
 TIMESTAMP = pa.timestamp("us")
@@ -111,3 +111,26 @@ def test_on_s3(write, s3_bucket):
     filesystem.pipe_file(f"{bucket}/a.parquet", write(2, v=[2, 1, 3]).read_bytes())
     with pytest.raises(TailraceError, match="has changed"):
         file_source(s3_bucket).splits(run.splits)
+
+
+def test_a_change_counts_in_the_columns_that_were_read_even_if_the_footer_is_the_same(tmp_path):
+    def write(**changed):
+        columns = {name: list(range(20_000)) for name in "uvw"}
+        for name, value in changed.items():
+            columns[name][15_000] = value
+        pq.write_table(pa.table(columns), path, compression="none", use_dictionary=False)
+
+    def source(*names):
+        return file_source(path, dict.fromkeys(names, pa.int64()))
+
+    path = tmp_path / "a.parquet"
+    write()
+    run = Run().discover(source("v"))
+    run.poll(source("v"), 0, 10)
+    run.poll(source("v", "w"), 0, 10)
+    write(u=7)
+    run.poll(source("v"), 0, 10)
+    for name in "vw":
+        write(**{name: 7})
+        with pytest.raises(TailraceError, match="has changed"):
+            run.poll(source("v"), 0, 10)
