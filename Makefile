@@ -89,7 +89,7 @@ bench: .venv/development
 	$(BIN)/python bench/run.py --events 20000000 --warm-up 5000000 --repeats 1 --no-check --queries q0 q5 q11 q17
 	PYTHONPATH=tests $(BIN)/python bench/changes.py
 	$(BIN)/python bench/tpc.py
-	$(BIN)/python bench/tpc.py --keep-state
+	$(BIN)/python bench/tpc.py --insert
 	$(BIN)/python bench/tpc.py --suite ds
 	$(BIN)/python bench/live.py
 	$(BIN)/python bench/scaling.py

@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", metavar="NUMBER")
     parser.add_argument("--no-check", action="store_true", help="only time them")
     parser.add_argument(
-        "--keep-state",
+        "--insert",
         action="store_true",
         help="time each as an INSERT, whose state is checkpointed for a later run to go on from",
     )
@@ -75,7 +75,7 @@ def main() -> None:
     results, wrong = [], []
     queries = {n: sql for n, sql in queries_in(folder).items() if n in (flags.only or [n])}
     for number, sql in queries.items():
-        case = case_of(flags.suite, number, sql, keeps_state=flags.keep_state)
+        case = case_of(flags.suite, number, sql, keeps_state=flags.insert)
         try:
             if not flags.no_check:
                 case.check(folder)

@@ -15,9 +15,9 @@ from typing import TypeGuard
 import pyarrow as pa
 
 from tailrace.compiler.relations.aggregates import GroupAggregate
-from tailrace.compiler.relations.base import Relation
+from tailrace.compiler.relations.base import Relation, only
 from tailrace.compiler.relations.joins import Join, JoinKey
-from tailrace.compiler.relations.stateless import Extension, Project, pass_through, renamed
+from tailrace.compiler.relations.stateless import Extension, Project, pass_through, renamed, varying
 from tailrace.compiler.rules.optimiser.context import (
     Context,
     is_plain,
@@ -25,8 +25,8 @@ from tailrace.compiler.rules.optimiser.context import (
     projections,
     values_after,
 )
-from tailrace.compiler.scalars import Column, Scalar, combine, digest
-from tailrace.compiler.scalars.conditions import all_of, can_fail, has_one_form, value_can_fail
+from tailrace.compiler.scalars import Column, Scalar, digest
+from tailrace.compiler.scalars.conditions import can_fail, has_one_form, value_can_fail
 
 _ONE = Scalar("CAST(1 AS BIGINT)", pa.int64())
 
@@ -59,9 +59,7 @@ def _of_single_rows(check: GroupAggregate) -> Relation:
 def _unnested(join: Join) -> Relation:
     if not (is_regular(join) and any(key.nulls_match for key in join.keys)):
         return join
-    outer, inner = join.inputs
-    for_all = _for_all_values(inner)
-    flat = join.over(outer, for_all) if for_all else _flat_value(join) or _flat_test(join)
+    flat = _with_all_values(join) or _flat_value(join) or _flat_test(join)
     return flat if flat and flat.updating == join.updating else join
 
 
@@ -80,27 +78,55 @@ def _is_for_each_outer_value(rows: Relation) -> TypeGuard[Join]:
     return rows.inputs[1].is_unique({key.right for key in rows.keys})
 
 
-def _for_all_values(rows: Relation) -> Relation | None:
-    """A subquery's rows for any outer values, if nothing can fail on those that nobody asks for."""
-    if is_plain(rows):
-        if any(map(value_can_fail, rows.outputs.values())):
-            return None
-        below = None if rows.predicate and can_fail(rows.predicate) else _for_all_values(rows.input)
-        return below and rows.over(below)
-    if isinstance(rows, GroupAggregate) and not rows.of_outer_values:
-        below = _for_all_values(rows.input)
-        return below and rows.over(below)
-    if not is_regular(rows, "inner") or rows.condition:
+def _with_all_values(join: Join) -> Join | None:
+    """The join with its subquery's rows for any outer values, and not only for those there are."""
+    if not (found := _for_all_values(join.inputs[1])):
         return None
-    table, combinations = rows.inputs
-    copies = {key.right: key.left.value for key in rows.keys if has_one_form(key.left.type)}
-    if not (_outer_values(combinations) and len(copies) == len(rows.keys)):
+    rows, strict = found
+    if not strict <= {key.right for key in join.keys if key.nulls_match}:
+        return None
+    keys = (replace(key, nulls_match=False) if key.right in strict else key for key in join.keys)
+    return replace(join, inputs=(join.inputs[0], rows), keys=tuple(keys))
+
+
+def _for_all_values(rows: Relation) -> tuple[Relation, set[Column]] | None:
+    """Those rows, if nothing can fail on them, and the outer values that match no NULL."""
+    if is_regular(rows, "inner"):
+        return _without_combinations(rows)
+    if is_plain(rows):
+        is_safe = not (rows.predicate and can_fail(rows.predicate))
+        is_safe &= not any(map(value_can_fail, rows.outputs.values()))
+        if not (is_safe and (found := _for_all_values(rows.input))):
+            return None
+        below, strict = found
+        return rows.over(below), {c for c, value in rows.outputs.items() if value.column in strict}
+    if not isinstance(rows, GroupAggregate) or rows.of_outer_values:
+        return None
+    if not (found := _for_all_values(rows.input)):
+        return None
+    below, strict = found
+    return _without_constant_keys(rows.over(below)), strict
+
+
+def _without_combinations(join: Join) -> tuple[Relation, set[Column]] | None:
+    """The table's own keys stand in for the outer values that they must equal."""
+    table, combinations = join.inputs
+    copies = {key.right: key.left.value for key in join.keys if has_one_form(key.left.type)}
+    if join.condition or not (_outer_values(combinations) and len(copies) == len(join.keys)):
         return None
     if copies.keys() != set(combinations.columns):
         return None
-    known = (key.left.value for key in rows.keys if not key.nulls_match)
-    test = all_of(combine(f"{each.template} IS NOT NULL", pa.bool_(), each) for each in known)
-    return Project((table,), pass_through(table.columns) | copies, test)
+    strict = {key.right for key in join.keys if not key.nulls_match}
+    return Project((table,), pass_through(table.columns) | copies), strict
+
+
+def _without_constant_keys(groups: GroupAggregate) -> Relation:
+    """EXISTS groups by TRUE as well. The outer values remain, so there is still a key."""
+    keys = only(groups.keys, varying(groups.keys, groups.input))
+    if keys == groups.keys or not isinstance(groups.input, Project):
+        return groups
+    constants = {key: groups.input.outputs[key] for key in groups.keys if key not in keys}
+    return Project((replace(groups, keys=keys),), pass_through(groups.columns) | constants)
 
 
 def _flat_value(join: Join) -> Relation | None:
@@ -119,10 +145,9 @@ def _flat_value(join: Join) -> Relation | None:
     kept = pass_through(outer.columns)
     if any(kept.keys() & set(each.columns) for each in (each_value, *steps)):
         return None
-    groups = _for_all_values(groups) or groups
     keys = tuple(replace(key, left=meant[key.left].reads[0]) for key in each_value.keys)
-    rows: Relation = Join((outer, groups), "left", keys, (*outer.columns, *groups.columns))
-    rows = Project((rows,), {**kept, **meant, **pass_through(groups.columns)})
+    direct = Join((outer, groups), "left", keys, (*outer.columns, *groups.columns))
+    rows = Project((direct,), {**kept, **meant, **pass_through(groups.columns)})
     for step in steps:
         rows = Project((rows,), {**kept, **step.outputs})
     return rows

@@ -129,9 +129,9 @@ def into(name, query):
         # unnest_subqueries
         (
             "SELECT (SELECT avg(fk) FROM facts WHERE fv = uk) FROM users",
-            "left(users, group(facts?))",
+            "left(users, group(facts))",
         ),
-        ("FROM users WHERE EXISTS (FROM facts WHERE fv = uk)", "semi(users, group(facts?))"),
+        ("FROM users WHERE EXISTS (FROM facts WHERE fv = uk)", "semi(users, group(facts))"),
         (
             "FROM users WHERE NOT EXISTS (FROM facts WHERE fv = uk AND fk > uv)",
             "anti(users, facts)",

@@ -93,9 +93,13 @@ class ParquetFile:
             return None
         if statistics.has_null_count and statistics.null_count == group.num_rows:
             return None, None
-        with contextlib.suppress(ValueError, OverflowError):  # Cut text, or a year past 9999.
-            return (statistics.min, statistics.max) if statistics.has_min_max else None
-        return None
+        if not statistics.has_min_max:
+            return None
+        try:
+            least, most = pa.array([statistics.min, statistics.max], column.type).to_pylist()
+        except (ValueError, TypeError, OverflowError):  # Such as cut text, or a year past 9999.
+            return None
+        return least, most
 
     @cached_property
     def _places(self) -> dict[str, int]:

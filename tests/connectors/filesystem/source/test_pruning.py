@@ -42,21 +42,23 @@ def table(folder, columns=""):
     return f"CREATE TABLE t {columns} WITH (connector = 'filesystem', path = '{folder}/t');"
 
 
-def rows_given(script):
+def rows_given(script, total=80, limit=7):
     """Read as the engine does, with a new reader for each poll. Every record must be counted."""
     (spec,) = (node.source for node in compile_script(script).nodes if node.HasField("source"))
     source, row_count, record_count = build_source(spec.table, "/"), 0, 0
     if spec.HasField("wanted"):
         source.wanted = row_filter_of(spec.wanted, source.table.schema)
     for split in source.splits(None):
-        while (chunk := (reader := source.open(split, spec.columns, [])).poll(7)) != NoRows.ENDED:
+        while (
+            chunk := (reader := source.open(split, spec.columns, [])).poll(limit)
+        ) != NoRows.ENDED:
             row_count, record_count = (
                 row_count + len(chunk.batch),
                 record_count + chunk.record_count,
             )
             split = Split(split.id, reader.position())
             reader.close()
-    assert record_count == 80
+    assert record_count == total
     return row_count
 
 
@@ -101,6 +103,24 @@ def test_only_the_groups_that_may_match_are_read(folder, condition, group_count)
 def test_a_group_is_read_if_anything_depends_on_it(folder, columns, second, group_count):
     inserts = f"INSERT INTO a SELECT n FROM t WHERE n = '5'; INSERT INTO b {second}"
     assert rows_given(table(folder, columns) + HOLES + inserts) == group_count * GROUP_ROWS
+
+
+@pytest.mark.parametrize(
+    ("value", "constant"),
+    [
+        ("(n / 100)::DECIMAL(9, 2)", "50.5"),
+        ("(n / 100)::DECIMAL(18, 3)", "50.5"),
+        ("n::UBIGINT + 9223372036854772000", "9223372036854777050"),
+        ("epoch_ms(n)::TIMESTAMP_MS", "'1970-01-01 00:00:05.05'"),
+        ("make_timestamp(n)", "'1970-01-01 00:00:00.00505'"),
+        ("n > 5000", "true"),
+    ],
+)
+def test_the_bounds_of_another_writer_are_read_rightly(tmp_path, value, constant):
+    rows = f"SELECT n, {value} AS v FROM range(6144) AS r (n)"
+    duckdb.sql(f"COPY ({rows}) TO '{tmp_path}/t' (FORMAT parquet, ROW_GROUP_SIZE 2048)")
+    declared = table(tmp_path).replace("path =", "format = 'parquet', path =")
+    assert rows_given(f"{declared} SELECT n FROM t WHERE v >= {constant}", 6144, 999) == 2048
 
 
 def test_statistics_come_from_the_footers(folder):
