@@ -8,7 +8,6 @@ from typing import Any
 from tailrace.connectors import Chunk, NoRows, Reader, Source, Split, Undecoded
 from tailrace.connectors.api.reader import fetch
 from tailrace.protos import plan_pb2
-from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.sources.splits import LiveSplit
 from tailrace.worker.tasks.meter import Meter
 
@@ -177,10 +176,11 @@ class RateLimit:
         self.sharers = 1
         self.ready_at = 0.0
 
-    def allowance(self) -> int:
+    def allowance(self, most: int) -> int:
+        """How many rows the next round may read, up to `most`."""
         if not self._rate:
-            return MAX_BATCH_ROWS
-        return max(1, int(min(self._rate / self.sharers * _ROUND_SECONDS, MAX_BATCH_ROWS)))
+            return most
+        return max(1, int(min(self._rate / self.sharers * _ROUND_SECONDS, most)))
 
     def spend(self, row_count: int, now: float) -> None:
         if self._rate:

@@ -10,6 +10,7 @@ from typing import Any
 from tailrace.connectors import Chunk, NoRows, Source
 from tailrace.protos.checkpoint_pb2 import SourceSnapshot, SplitState
 from tailrace.protos.control_pb2 import SourceProgress, TableProgress
+from tailrace.worker.operators.base import MAX_BATCH_ROWS
 from tailrace.worker.rejects.policy import Rejects
 from tailrace.worker.sources.chunks import ChunkProcessor
 from tailrace.worker.sources.linger import Linger, LingerGrid, Urgency
@@ -22,6 +23,8 @@ from tailrace.worker.tasks.chain import Chain
 _FIRST_POLL_RECORDS = 4096
 # However little credit there is, few records may pass the filters before the sink.
 _FEWEST_RECORDS = 256
+# Where records cost less than this, a batch's fixed cost counts, and so batches are larger.
+_QUICK_SECONDS_PER_RECORD = 2e-7
 _FULL_SECONDS = 0.05
 _SHARED_ROUND_SECONDS = 0.25
 _STAGGER_SHARE, _LONGEST_STAGGER_SECONDS = 0.25, 0.04
@@ -69,6 +72,7 @@ class SubtaskReader:
         self._rate = RateLimit(spec.rate_limit)
         self._awaken_at = self._may_awaken_at = 0.0
         self._lingering_went_last = False
+        self._round_rows = MAX_BATCH_ROWS
         self._splits_per_round = 4
         self.unanswered: set[LiveSplit] = set()
         """The splits whose polls have so far only waited for a server."""
@@ -174,7 +178,7 @@ class SubtaskReader:
 
     def _read_round(self, splits: Iterator[LiveSplit], *, has_lingered: bool) -> int:
         """Poll these splits until the round is full, and return how many were polled."""
-        started, limit = time.monotonic(), self._rate.allowance()
+        started, limit = time.monotonic(), self._rate.allowance(self._round_rows)
         floor_us = self._watermarks.idle_floor_us()
         if (credit := self._credit()) is not None:
             limit = min(limit, max(credit, _FEWEST_RECORDS))
@@ -191,6 +195,8 @@ class SubtaskReader:
         if polls.record_count:
             self._grid.round_seconds = time.thread_time() - cpu_before
         now = time.monotonic()
+        is_quick = now - started < polls.record_count * _QUICK_SECONDS_PER_RECORD
+        self._round_rows = MAX_BATCH_ROWS * (2 if is_quick else 1)
         for turn in polls.turns:
             self._reschedule(turn, started, now, limit, floor_us)
         self._rate.spend(polls.record_count, started)

@@ -43,7 +43,7 @@ from tailrace.connectors.formats.values import decode_rows, fold, locate, rows_a
 _MAGIC = b"PAR1"
 _BATCH_BYTES = 16 << 20
 _MAX_EXPANDED_BYTES = 64 << 20
-_MAX_BATCH_ROWS = 65_536
+_MAX_BATCH_ROWS = 131_072
 _OPEN_FILE_BYTES = 32 << 10
 _NO_ROWS = batch_of([], pa.schema([]), 0)
 
