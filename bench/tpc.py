@@ -23,7 +23,7 @@ from trials import NOWHERE
 from wide import Result, line, time_net
 from workload import PARALLELISM, quote
 
-SCALES = {"h": 0.25, "ds": 0.01}
+SCALES = {"h": 0.25, "ds": 0.1}
 
 
 def tables_for(sql: str, folder: Path) -> str:
@@ -59,7 +59,7 @@ def case_of(suite: str, number: int, sql: str, *, keeps_state: bool) -> Case:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", choices=SCALES, default="h")
-    parser.add_argument("--scale", type=float, help="by default 0.25 for h, and 0.01 for ds")
+    parser.add_argument("--scale", type=float, help="by default 0.25 for h, and 0.1 for ds")
     parser.add_argument("--repeats", type=int, default=2, help="the best one counts")
     parser.add_argument("--only", type=int, nargs="+", metavar="NUMBER")
     parser.add_argument("--no-check", action="store_true", help="only time them")
