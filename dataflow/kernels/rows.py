@@ -237,7 +237,7 @@ def changes(columns: Sequence[pa.Array], row_count: int) -> Bools:
 
 
 def sort_rows(
-    leading: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order], *, merging: bool = False
+    leading: Numbers, columns: Sequence[pa.Array], orders: Sequence[Order]
 ) -> tuple[Int64s, Bools]:
     """Sort stably by integers, then by columns, each read only for the rows still tied.
 

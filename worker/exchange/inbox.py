@@ -53,6 +53,12 @@ def credit_cost(batch: pa.RecordBatch) -> int:
     return int(batch.nbytes) + _BATCH_OVERHEAD_BYTES
 
 
+def _larger(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The batches as one, unless they are so large that copying them would save nothing."""
+    is_large = sum(map(len, batches)) >= len(batches) * MAX_BATCH_ROWS // 4
+    return batches if is_large else [joined(batches)]
+
+
 def _cannot_wait(item: Item | Rows) -> bool:
     return isinstance(item, Barrier) or (isinstance(item, Watermark) and item.time_us == END)
 
@@ -107,7 +113,7 @@ class Inbox:
     def take(self, timeout: float | None = None) -> list[Rows | Watermark | Barrier]:
         """Wait for, in this order and each if there are any: rows, a watermark, a barrier.
 
-        Waiting batches are joined, so they grow under load and leave at once when it is quiet.
+        Small batches are joined, so they grow under load and leave at once when it is quiet.
         """
         with self._changed:
             while True:
@@ -122,7 +128,8 @@ class Inbox:
             if not any(queue.items for queue in self._queues):
                 self._is_pressing.clear()
             self._changed.notify_all()
-        return [*(Rows(joined(parts), port=port) for port, parts in batches.items()), *signals]
+        rows = (Rows(each, port=port) for port, parts in batches.items() for each in _larger(parts))
+        return [*rows, *signals]
 
     def cancel(self) -> None:
         with self._changed:

@@ -72,12 +72,7 @@ class Layout:
         return as_microseconds(rows.column(self.time_column))
 
     def sort(
-        self,
-        leading: Numbers,
-        rows: pa.RecordBatch,
-        *,
-        merging: bool = False,
-        skip_keys: bool = False,
+        self, leading: Numbers, rows: pa.RecordBatch, *, skip_keys: bool = False
     ) -> tuple[Int64s, Bools]:
         """The order of the rows, and which of them do not add up with the one before.
 

@@ -11,8 +11,8 @@ def test_subtasks_together_keep_to_the_rate(rate, sharers):
     limit.sharers = sharers
     now, row_count = 100.0, 0
     while now < 200:
-        row_count += limit.allowance()
-        limit.spend(limit.allowance(), now)
+        row_count += limit.allowance(65_536)
+        limit.spend(limit.allowance(65_536), now)
         now = max(now, limit.ready_at)
     assert row_count * sharers == pytest.approx(rate * 100, rel=0.02)
 

@@ -100,10 +100,13 @@ class Join(BatchingOperator):
         super().__init__(node, context)
         self._plan = plan = node.join
         self._key_count = len(plan.nulls_match)
-        self._sides = [JoinSide(node, context, port) for port in (0, 1)]
+        self._sides = self._open_sides(node, context)
         self._pairing = Pairing(plan, [side.types for side in self._sides], context)
         # They match nothing, but are in the result, which an edit may have to retract.
         self._stores_null_keys = node.updating and plan.kind != pb.Join.SEMI
+
+    def _open_sides(self, node: pb.Node, context: Context) -> list[JoinSide]:
+        return [JoinSide(node, context, port) for port in (0, 1)]
 
     def settle(self) -> None:
         self._pairing.settle()

@@ -8,20 +8,15 @@ from tailrace.dataflow import times
 from tailrace.dataflow.changes.changelog import Changes
 from tailrace.protos import plan_pb2 as pb
 from tailrace.worker.operators.base import Context, Rows
-from tailrace.worker.operators.batching import BatchingOperator
 from tailrace.worker.operators.join.interval import IntervalJoin
-from tailrace.worker.operators.join.pairing import Pairing
 from tailrace.worker.operators.join.regular import Join, JoinSide
 
 
 class SharedJoin(Join):
     """A join with one input and one table. Each change is of both its sides."""
 
-    def __init__(self, node: pb.Node, context: Context) -> None:
-        BatchingOperator.__init__(self, node, context)  # Join's would open a second table.
-        self._plan, self._key_count = node.join, len(node.join.nulls_match)
-        self._sides = [JoinSide(node, context, 0)] * 2
-        self._pairing = Pairing(node.join, [side.types for side in self._sides], context)
+    def _open_sides(self, node: pb.Node, context: Context) -> list[JoinSide]:
+        return [JoinSide(node, context, 0)] * 2
 
     def _ports_in_turn(self, row_counts: list[int]) -> Iterable[int]:
         return (0,)
