@@ -104,16 +104,14 @@ def random_events(pick, *, retracts):
     return Input(pa.RecordBatch.from_pylist(rows, schema))
 
 
-@pytest.mark.quick_sample(4)
-@pytest.mark.parametrize("query", QUERIES)
-def test_small_changes_give_the_batch_answer(query, seed=0):
-    pick, table = random.Random(zlib.crc32(query.encode()) + seed), query.split("FROM ")[-1][:6]
-    table = "edited" if table == "edited" else "added"
-    inputs = {table: random_events(pick, retracts=table == "edited")}
+def check(query, plan, seed=0):
+    pick, is_edited = random.Random(zlib.crc32(query.encode()) + seed), "FROM edited" in query
+    table = "edited" if is_edited else "added"
+    inputs = {table: random_events(pick, retracts=is_edited)}
     with tiny_limits(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(batching, "HELD_ROWS", 40)
         patch.setattr(staging, "STEP_ROWS", 40)
-        with Trial(compile_script(TABLES + query), query, inputs, 1) as trial:
+        with Trial(plan, query, inputs, 1) as trial:
             for step, count in enumerate([60, 25, *pick.choices([1, 2, 3, 8], k=8), 99]):
                 trial.feed(table, count)
                 if step % 3 == 2:
@@ -122,3 +120,17 @@ def test_small_changes_give_the_batch_answer(query, seed=0):
                 if step == 8:
                     trial.restart(2)
             trial.end()
+
+
+@pytest.mark.quick_sample(4)
+@pytest.mark.parametrize("query", QUERIES)
+def test_small_changes_give_the_batch_answer(query):
+    check(query, compile_script(TABLES + query))
+
+
+@pytest.mark.parametrize("query", [edited("o, v", "lead(v)"), by_time("lag(v, 3)")])
+def test_a_stored_plan_without_methods_still_runs(query):
+    plan = compile_script(TABLES + query)
+    (node,) = (each for each in plan.nodes if each.over.methods)
+    node.over.ClearField("methods")
+    check(query, plan)
