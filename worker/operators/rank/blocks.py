@@ -139,17 +139,7 @@ class Blocks:
         if not len(loose := np.flatnonzero(is_loose)):
             return
         self._fill_first_rows(now, loose[~had_blocks[rows.partitions[loose]]])
-
-        heads = np.flatnonzero((rows.starts_partition | ~np.roll(is_loose, 1))[loose])
-        lengths = np.diff(heads, append=len(loose))
-        # A change reads a block or two and all the summaries, which a square root keeps in balance.
-        partition_sizes = np.bincount(rows.partitions, rows.sizes)[rows.partitions[loose[heads]]]
-        counts = np.maximum(lengths // np.maximum(np.sqrt(partition_sizes) // 2, BLOCK_ROWS), 1)
-        owners, steps = spread(np.zeros_like(heads), counts.astype(np.int64))
-        starts = heads[owners] + steps * lengths[owners] // counts[owners].astype(np.int64)
-        is_start = np.zeros(len(loose), np.bool_)
-        unlike = np.flatnonzero(np.append(True, ~is_repeat[loose[1:]]))
-        is_start[unlike[unlike.searchsorted(starts, "right") - 1]] = is_start[heads] = True
+        is_start = _block_starts(rows, is_loose, is_repeat)
         blocks = Labels(np.cumsum(is_start) - 1, int(is_start.sum()))
         lasts = loose[np.roll(is_start, -1)]
         columns = [*(take(column, lasts) for column in rows.columns), *now.totals(loose, blocks)]
@@ -177,3 +167,20 @@ class Blocks:
     def _confirm(self, argument: str, rows: Excerpt, places: Int64s, values: pa.Array) -> Bools:
         columns = [take(column, places) for column in rows.columns]
         return self._first_rows[argument].confirm(columns, values)
+
+
+def _block_starts(rows: Excerpt, is_loose: Bools, is_repeat: Bools) -> Bools:
+    """Which of the loose rows start a block, when each stretch of them is cut evenly."""
+    loose = np.flatnonzero(is_loose)
+    heads = np.flatnonzero((rows.starts_partition | ~np.roll(is_loose, 1))[loose])
+    lengths = np.diff(heads, append=len(loose))
+    # A change reads a block or two and all the summaries, which a square root keeps in balance.
+    partition_sizes = np.bincount(rows.partitions, rows.sizes)[rows.partitions[loose[heads]]]
+    block_sizes = np.maximum(np.sqrt(partition_sizes).astype(np.int64) // 2, BLOCK_ROWS)
+    counts = np.maximum(lengths // block_sizes, 1)
+    owners, steps = spread(np.zeros_like(heads), counts)
+    starts = heads[owners] + steps * lengths[owners] // counts[owners]
+    unlike = np.flatnonzero(np.append(True, ~is_repeat[loose[1:]]))
+    is_start = np.zeros(len(loose), np.bool_)
+    is_start[unlike[unlike.searchsorted(starts, "right") - 1]] = is_start[heads] = True
+    return is_start

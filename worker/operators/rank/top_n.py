@@ -94,7 +94,7 @@ class TopN(StagingOperator):
         if not differs.all():
             equals = kernels.Labels(np.cumsum(differs) - 1, int(differs.sum()))
             if self._ranker.breaks_ties_by_arrival:
-                ties = equals
+                ties = equals if len(old) else None
             else:
                 rows = rows[differs]
                 stored, present = (equals.reduce(np.add, each, 0) for each in (stored, present))
@@ -103,6 +103,9 @@ class TopN(StagingOperator):
             moved = np.flatnonzero(after[1] != stored)
             kept = Changes(both.take(rows[moved]).columns, (after[1] - stored)[moved])
             self._table.add(kept)
+            if not len(old):  # The rows to emit are those, which saves a copy.
+                both, rows = kept, np.arange(len(kept))
+                before, after = ((ranks[moved], counts[moved]) for ranks, counts in (before, after))
 
         yield from self._emit_difference(both, rows, before, after, ties)
 
@@ -129,7 +132,8 @@ class TopN(StagingOperator):
 
         def changes_at(places: Int64s) -> Changes:
             picked = rows[picks[places]]
-            columns = [take(column, picked) for column in both.columns]
+            is_all = len(picked) == len(both) and np.array_equal(picked, np.arange(len(both)))
+            columns = [column if is_all else take(column, picked) for column in both.columns]
             columns += [take(ranks, places)] if self._plan.shows_rank else []
             return self._arrivals.unnumbered(Changes(columns, weights[places]))
 
