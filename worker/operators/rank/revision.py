@@ -72,7 +72,8 @@ class Revision:
             return is_due
         # Which of several equal rows has which of their stored results is not known.
         equals = np.cumsum(~self._is_repeat) - 1
-        return np.greater(np.bincount(equals, is_due)[equals], 0)
+        is_due[:] = np.bincount(equals, is_due)[equals] > 0
+        return is_due
 
     def results(self, is_due: Bools) -> tuple[Int64s, list[pa.Array]]:
         """The places of the due rows, after reading what their frames need, and their results."""
