@@ -4,10 +4,10 @@ import contextlib
 from unittest import mock
 
 from tailrace.dataflow.kernels import sorting
-from tailrace.worker.operators import base, batching
+from tailrace.worker.operators import base, batching, staging
 from tailrace.worker.operators.aggregate import accumulators
 from tailrace.worker.operators.join import interval, pairing
-from tailrace.worker.operators.rank import blocks, staging, ties
+from tailrace.worker.operators.rank import blocks, ties
 from tailrace.worker.operators.scalar import unnest
 from tailrace.worker.operators.window import assign, window_aggregate
 from tailrace.worker.state import ranks

@@ -27,8 +27,8 @@ from tailrace.worker.operators.aggregate.accumulators import (
 from tailrace.worker.operators.aggregate.exact import FloatSum, Moments
 from tailrace.worker.operators.base import MAX_BATCH_ROWS, Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
-from tailrace.worker.operators.rank.staging import StagingOperator
 from tailrace.worker.operators.shrinking import Shrinking
+from tailrace.worker.operators.staging import StagingOperator
 
 
 class PartialAggregate(Operator):

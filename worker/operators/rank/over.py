@@ -23,7 +23,7 @@ from tailrace.worker.operators.rank.blocks import Blocks
 from tailrace.worker.operators.rank.calls import Calls, Evaluation
 from tailrace.worker.operators.rank.excerpt import NO_BLOCK, Excerpt
 from tailrace.worker.operators.rank.revision import NEW, Revision
-from tailrace.worker.operators.rank.staging import StagingOperator
+from tailrace.worker.operators.staging import StagingOperator
 from tailrace.worker.state.layout import Layout, by_place
 from tailrace.worker.state.table import StateTable
 

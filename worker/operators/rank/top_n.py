@@ -18,9 +18,9 @@ from tailrace.worker.operators.base import Context, Operator, Rows
 from tailrace.worker.operators.batching import Keyed
 from tailrace.worker.operators.rank.arrivals import Arrivals, full_order
 from tailrace.worker.operators.rank.ranker import Ranker
-from tailrace.worker.operators.rank.staging import StagingOperator
 from tailrace.worker.operators.rank.ties import LargeTies
 from tailrace.worker.operators.shrinking import Shrinking
+from tailrace.worker.operators.staging import StagingOperator
 from tailrace.worker.state.layout import Layout, by_place
 
 

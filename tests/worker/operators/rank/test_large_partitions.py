@@ -14,8 +14,7 @@ from sql.trial import Trial
 
 from support.harnesses.sql_cases import compile_script
 from tailrace.dataflow.changes.changelog import WEIGHT
-from tailrace.worker.operators import batching
-from tailrace.worker.operators.rank import staging
+from tailrace.worker.operators import batching, staging
 
 COLUMNS = "k INT, o INT, v BIGINT, x DOUBLE, d DECIMAL(6, 1), ts TIMESTAMP"
 TYPES = [pa.int32(), pa.int32(), pa.int64(), pa.float64(), pa.decimal128(6, 1), pa.timestamp("us")]
