@@ -34,6 +34,16 @@ _AGGREGATES = {
     "list": "list(id ORDER BY id)",
     "string_agg": "string_agg(label, ',' ORDER BY id)",
 }
+# A backlog's changes mostly cancel before a checkpoint. These run with many checkpoints, so that
+# each entity's row is retracted again and again, which is work that DuckDB does not have.
+_RETRACTED = {
+    "sums": "SELECT many, count(*), sum(amount), sum(value) FROM latest GROUP BY many",
+    "stddev": "SELECT few, stddev(value) FROM latest GROUP BY few",
+    "max and median": "SELECT few, max(name), median(value) FROM latest GROUP BY few",
+    "join": "SELECT e.id, e.amount, u.country FROM latest e JOIN users u ON e.many = u.id",
+    "top": "SELECT few, id FROM latest QUALIFY rank() OVER (PARTITION BY few ORDER BY value) <= 9",
+    "over": "SELECT id, lead(value) OVER (PARTITION BY many ORDER BY id) FROM latest",
+}
 
 
 def cases() -> Iterator[Case]:
@@ -42,18 +52,20 @@ def cases() -> Iterator[Case]:
             for key in ("few", "many"):
                 sql = f"SELECT {key}, {aggregates} FROM {table} GROUP BY {key}"
                 yield sql_case(f"aggregate: {name}, {key} keys{kind}", sql, sql)
+    for name, sql in _RETRACTED.items():
+        yield sql_case(f"retractions: {name}", sql, sql, "--checkpoint-interval", "200ms")
     batch = statements("cases/operators_batch.sql")
     for name, sql in statements("cases/operators.sql").items():
         yield sql_case(name.replace("__", ": ").replace("_", " "), sql, batch.get(name, sql))
 
 
-def sql_case(name: str, sql: str, batch_sql: str) -> Case:
+def sql_case(name: str, sql: str, batch_sql: str, *flags: str) -> Case:
     """A query over the tables of wide_data.py, and the same query as DuckDB takes it."""
 
     @contextlib.contextmanager
     def ours(count: int, scratch: Path) -> Iterator[Work]:
         script = _definitions(sql, count) + NOWHERE + sql
-        yield lambda: run_script(script, scratch)
+        yield lambda: run_script(script, scratch, *flags)
 
     @contextlib.contextmanager
     def theirs(count: int, scratch: Path) -> Iterator[Work]:

@@ -164,7 +164,8 @@ class GroupAggregate(StagingOperator):
             return
 
         old = dict(zip(self._totalled, old_totals[1:], strict=True))
-        new_totals = self._combined(old_totals, partials) if existed.any() else list(partials)
+        is_first = not (existed.any() or self._retracts)  # Under retractions, no sum is NULL.
+        new_totals = list(partials) if is_first else self._combined(old_totals, partials)
         new = dict(zip(self._totalled, new_totals[1:], strict=True))
         for place in self._rounded:
             partials[place] = aggregates.bit_differences(new_totals[place], old_totals[place])
