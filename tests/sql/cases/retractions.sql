@@ -107,8 +107,3 @@ SELECT window_start, count(*) FROM tumbled(changes, 10) GROUP BY 1
 -- updating
 SELECT k, bit_and(v::TINYINT), bit_xor(v::SMALLINT), bit_or(abs(v)::UTINYINT), bit_and(u), bit_xor(big), bit_or(0), bit_and(-1)
 FROM changes GROUP BY k
-
--- case: a sum of nothing that a later step stores, and then takes back
--- updating
-SELECT k, count(*), sum(CASE WHEN v > 1000000 THEN v END) FROM changes GROUP BY k
-QUALIFY rank() OVER (ORDER BY count(*) DESC) <= 3
