@@ -121,6 +121,9 @@ class Broker(Server):
 
     def start(self):
         super().start()
+        self._connect()
+
+    def _connect(self):
         self.admin = AdminClient(self.client())
         self.producer = Producer(self.client(**{"linger.ms": 0, "enable.idempotence": True}))
         wait_until(lambda: self.admin.list_topics(timeout=60).brokers, "the broker to register")
@@ -140,6 +143,7 @@ class Broker(Server):
             yield
         finally:
             self._process.send_signal(signal.SIGCONT)
+            self._connect()  # A client that met the frozen broker may never find it again.
 
     @contextlib.contextmanager
     def dead(self):
