@@ -49,8 +49,8 @@ def _connect() -> duckdb.DuckDBPyConnection:
     global _database
     with _database_lock:
         if _database is not None:
-            with contextlib.suppress(duckdb.FatalException):  # An internal error has closed it.
-                return _database.cursor().execute("BEGIN; ROLLBACK")
+            with contextlib.suppress(duckdb.FatalException):  # A fatal error may have closed it.
+                return _database.cursor().execute("BEGIN; ROLLBACK")  # Fails if so.
         _database = duckdb.connect(config=dict(_SANDBOX)).execute(SEMANTICS)
         return _database.cursor()
 

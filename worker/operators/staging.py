@@ -18,7 +18,10 @@ from tailrace.worker.state.expiry import expiry_of
 # Rows are divided, and later applied, a step at a time. A small step needs little memory.
 STEP_ROWS, _STEP_BYTES = 131_072, 8 << 20
 _RANGE_COUNT = 32
-_SHARE_AT_ONCE, _TRIMMED_BYTES = 0.25, 24 << 20
+# A range that exceeds a step is applied whole, unless it fills more of the allowance than this.
+_SHARE_AT_ONCE = 0.25
+# Memory goes back to the system each time that this much has been applied.
+_TRIMMED_BYTES = 24 << 20
 
 
 class StagingOperator(batching.BatchingOperator):
@@ -90,6 +93,8 @@ class StagingOperator(batching.BatchingOperator):
 
 
 class _Pile:
+    """Batches in order of arrival, with their total size."""
+
     def __init__(self) -> None:
         self.batches: list[pa.RecordBatch] = []
         self.row_count = self.size_bytes = 0

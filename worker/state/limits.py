@@ -74,7 +74,7 @@ class Limits:
     held_bytes: int = 32 << 20
     """An operator gathers up to this much input before it turns to its tables."""
     staged_bytes: int = 512 << 20
-    """A ranking regroups up to this much of a backlog by key."""
+    """A `StagingOperator` regroups up to this much of a backlog by key."""
     budget: Budget = field(default_factory=Budget)
 
 

@@ -61,7 +61,7 @@ class GroupAggregate(StagingOperator):
     """Keeps each group's accumulators. When they change, it retracts the row and emits anew."""
 
     def __init__(self, node: Node, context: Context) -> None:
-        # Staging costs memory, which only an aggregate that stores its values takes anyway.
+        # Staged rows take memory, which is out of proportion if the state is only totals.
         stores_values = any(table.HasField("result") for table in node.state.spec.tables)
         super().__init__(node, context if stores_values else replace(context, staged_bytes=0))
         self._plan = plan = node.group_aggregate
@@ -131,7 +131,8 @@ class GroupAggregate(StagingOperator):
             self._totals.add(keys, added)
 
     def condensed(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
-        if not self._plan.takes_partials:
+        # Unless the plan `rounds`, partial sums of doubles must each reach their exact table.
+        if self._values or not self._plan.takes_partials:
             return None
         rows = joined(batches)
         keyed = Keyed(Changes.of(rows, weighted=False), self._plan.key_count)

@@ -218,7 +218,7 @@ def _among_ties(ties: kernels.Labels, picks: Int64s, weights: Int64s) -> Int64s:
 
 
 def _netted_weights(changes: Changes) -> Int64s:
-    """To later steps, a row that replaces its equal is no change. Retractions stay first."""
+    """Give one of each set of equal rows its net weight, and the rest 0. Retractions stay first."""
     equals, places = kernels.group_wide(changes.columns, len(changes)), np.arange(len(changes))
     totals = equals.reduce(np.add, changes.weights, 0)
     firsts = equals.reduce(np.minimum, places, len(places))
