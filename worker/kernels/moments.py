@@ -83,7 +83,7 @@ def _about_means(
 
     def centred(values: Numbers) -> tuple[Numbers, Numbers]:
         # Measured from one of the values, so that equal values deviate by exactly 0.
-        pivots = groups.reduce(np.fmin, values, np.nan)
+        pivots = np.nan_to_num(groups.reduce(np.fmin, values, np.nan), posinf=0, neginf=0)
         means = pivots + total(values - pivots[groups.labels]) / np.maximum(count, 1)
         return means, values - means[groups.labels]
 

@@ -139,3 +139,9 @@ def test_only_nulls_give_null(function, kind):
     assert aggregates.aggregate(function, pa.nulls(3, kind), groups).to_pylist() == [None]
     assert aggregates.aggregate(Accumulator.COUNT, pa.nulls(3, kind), groups).to_pylist() == [0]
     assert aggregates.aggregate(Accumulator.COUNT, None, groups).to_pylist() == [3]
+
+
+def test_the_mean_of_moments_keeps_the_sign_of_an_infinity():
+    pairs = pa.array([{"x": x, "y": -x} for x in (1.0, -np.inf, 2.0)])
+    (moments,) = aggregates.aggregate(Accumulator.MOMENTS, pairs, kernels.group([], 3)).to_pylist()
+    assert (moments["mean_x"], moments["mean_y"]) == (-np.inf, np.inf)
