@@ -94,14 +94,13 @@ class StateTable:
         unsorted_bytes = self._limits.unsorted_bytes if self.layout.time_column is None else 0
         if unsorted_bytes := unsorted_bytes or self._limits.merge_step_bytes * is_read_late:
             self._buffered_bytes += rows.nbytes if is_read_late else rows.get_total_buffer_size()
-            if self._buffered_bytes < unsorted_bytes and len(self._buffer) < _MOST_BUFFERED_BATCHES:
-                return
         # Rows may scatter over all buckets, and each part should be worth a run.
         scale = min(len(self._timeline.buckets), _MAX_BUFFER_SCALE)
-        is_much = self._buffered_rows >= self._limits.buffer_rows * scale
+        is_many = self._buffered_rows >= self._limits.buffer_rows * scale
+        is_much = is_many and self._buffered_bytes >= unsorted_bytes
         if is_much or len(self._buffer) >= _MOST_BUFFERED_BATCHES:
             self._flush()
-        self._timeline.compact(self._expired_before_us)
+        self._timeline.compact(self._expired_before_us)  # A checkpoint may have added a run too.
 
     def add(self, changes: Changes) -> None:
         """Insert changes: with their weights if the table has a weight column."""
