@@ -24,7 +24,7 @@ class Plan(_message.Message):
         udf_files: _containers.RepeatedCompositeFieldContainer[_udf_pb2.UdfFile]
         def __init__(self, id: _Optional[str] = ..., udf_files: _Optional[_Iterable[_Union[_udf_pb2.UdfFile, _Mapping]]] = ...) -> None: ...
     class Choices(_message.Message):
-        __slots__ = ("counts", "closed", "rules")
+        __slots__ = ("counts", "closed", "rules", "in_order")
         class Rules(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
             ANY: _ClassVar[Plan.Choices.Rules]
@@ -45,10 +45,12 @@ class Plan(_message.Message):
         COUNTS_FIELD_NUMBER: _ClassVar[int]
         CLOSED_FIELD_NUMBER: _ClassVar[int]
         RULES_FIELD_NUMBER: _ClassVar[int]
+        IN_ORDER_FIELD_NUMBER: _ClassVar[int]
         counts: _containers.ScalarMap[str, int]
         closed: _containers.RepeatedScalarFieldContainer[str]
         rules: Plan.Choices.Rules
-        def __init__(self, counts: _Optional[_Mapping[str, int]] = ..., closed: _Optional[_Iterable[str]] = ..., rules: _Optional[_Union[Plan.Choices.Rules, str]] = ...) -> None: ...
+        in_order: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, counts: _Optional[_Mapping[str, int]] = ..., closed: _Optional[_Iterable[str]] = ..., rules: _Optional[_Union[Plan.Choices.Rules, str]] = ..., in_order: _Optional[_Iterable[str]] = ...) -> None: ...
     NODES_FIELD_NUMBER: _ClassVar[int]
     BASE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     BARE_SELECT_FIELD_NUMBER: _ClassVar[int]

@@ -74,7 +74,7 @@ def _filter_of(test: Scalar, stored: _Stored) -> pb.RowFilter | None:
         operator, first, others = _MIRRORED[operator], others[0], [first]
     if not first.column or first.column not in stored or any(each.reads for each in others):
         return None
-    if len(others) > _LONGEST_LIST or can_fail(test):
+    if len(others) > _LONGEST_LIST or can_fail(test) or any(map(_is_float, others)):
         return None
     column = stored[first.column]
     if operator == "IN":
@@ -84,16 +84,21 @@ def _filter_of(test: Scalar, stored: _Stored) -> pb.RowFilter | None:
     return _compared(column, operator, others[0]) if operator in _MIRRORED else None
 
 
+def _is_float(constant: Scalar) -> bool:
+    """One float makes DuckDB round all the operands of its comparison."""
+    value = constant_of(constant.template)
+    return value is not None and pa.types.is_floating(value.type)
+
+
 def _compared(column: Column, operator: str, constant: Scalar) -> pb.RowFilter | None:
     """Floats are left out: DuckDB orders NaN, and statistics ignore it."""
     kind = column.type
     is_exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or types.is_time(kind)
-    written = constant_of(constant.template)
-    if not (is_exact or kind in (pa.string(), pa.bool_())) or written is None:
+    if not (is_exact or kind in (pa.string(), pa.bool_())):
         return None
     fitted = f"CAST({constant.operand} AS {types.sql_name(kind)})"
     value = constant_of(f"CASE WHEN {fitted} = {constant.operand} THEN {fitted} END")
-    if value is None or not value.is_valid or pa.types.is_floating(written.type):
+    if value is None or not value.is_valid:
         return None
     try:
         text = value.cast(pa.string())

@@ -24,7 +24,10 @@ _OPERATORS = {
 # The tokens of all that binds as loosely as a comparison.
 _LOOSE = {"=", "<", ">", "!", "OR", "ESCAPE", "SIMILAR", "GLOB", "ANY", "ALL", "SYMMETRIC"}
 _LOOSE |= {word for operator in _OPERATORS for word in operator.split() if word.isalpha()}
-_RAISES = re.compile(r"\berror\(", re.IGNORECASE)
+# TRY refuses the first two, and does not catch the error for an unknown time zone.
+_UNCAUGHT = re.compile(
+    r"\b(error|assert_true|timezone|make_timestamptz)\(|\bAT TIME ZONE\b", re.IGNORECASE
+)
 _TOLERANT = "try(({}) IS TRUE) IS NOT FALSE"
 _MOST_DIGITS = 38
 _LITERALS = [
@@ -126,7 +129,7 @@ def without_errors(condition: Scalar) -> Scalar | None:
     """A condition that never fails, and keeps each row that this one keeps or fails on."""
     if not can_fail(condition):
         return condition
-    if not is_repeatable(condition) or _RAISES.search(condition.template):  # TRY refuses those.
+    if not is_repeatable(condition) or _UNCAUGHT.search(condition.template):
         return None
     return combine(_TOLERANT.format(condition.template), pa.bool_(), condition)
 
@@ -158,6 +161,10 @@ def _type_if_safe(value: Scalar) -> pa.DataType | None:
             if pattern.fullmatch(value.template):
                 return kind
         constant = constant_of(value.template)
+        if constant is not None and constant.type == pa.string():
+            # Arrow has a UUID or JSON as text too, but text is cast to be compared with one.
+            name = constant_of(f"typeof({value.template})")
+            return pa.string() if name is not None and name.as_py() == "VARCHAR" else None
         return None if constant is None else constant.type
     for kind in (value.type, pa.int64()):
         column = uncast(Scalar(value.template, kind, value.reads))

@@ -47,7 +47,9 @@ def optimise(
     if rules in (Plan.Choices.ALL, Plan.Choices.FOR_TTL):
         has_ttl = rules == Plan.Choices.FOR_TTL
     estimates = Estimates(before.choices.counts)
-    context = Context(estimates, frozenset(before.choices.closed), has_ttl, keeps_state)
+    context = Context(
+        estimates, set(before.choices.closed), set(before.choices.in_order), has_ttl, keeps_state
+    )
     optimised = written = identify(sinks)
     for rule in RULES_UNDER_TTL if has_ttl else RULES:
         optimised = rule(optimised, context)
@@ -59,7 +61,11 @@ def optimise(
     rules = Plan.Choices.ANY if optimised == written else Plan.Choices.ALL
     rules = Plan.Choices.FOR_TTL if has_ttl else rules
     closed = sorted(name for name in had if left[name] == had[name])
-    return optimised, Plan.Choices(counts=estimates.counts, closed=closed, rules=rules)
+    # A count that only an earlier compile asked for still holds.
+    counts = {**before.choices.counts, **estimates.counts}
+    return optimised, Plan.Choices(
+        counts=counts, closed=closed, in_order=sorted(context.in_order), rules=rules
+    )
 
 
 def _operators(sinks: Sequence[Relation]) -> Counter[str]:

@@ -27,9 +27,13 @@ class Context:
     estimates: Estimates
     closed_before: Set[str]
     """The operators into which nothing was moved in the earlier plan, by `written_as`."""
+    in_order_before: Set[str]
+    """The `in_order` of the earlier plan."""
     has_ttl: bool
     keeps_state: bool
     """False for a bare SELECT, which is never resumed or edited."""
+    in_order: Set[str] = frozenset()
+    """The fingerprints of the inner joins that `reorder_joins` has left as written."""
     _closed: set[Relation] = field(default_factory=set)
 
     def is_open(self, relation: Relation) -> bool:
@@ -51,13 +55,12 @@ class Context:
         sinks: Sequence[Relation],
         kind: type[_Kind],
         change: Callable[[_Kind, "Context"], Relation],
-        except_for: Set[Relation] = frozenset(),
     ) -> list[Relation]:
         """Rebuild the graph from its tables up, and keep `is_open` true to it meanwhile."""
         self.survey(sinks)
 
         def changed(relation: Relation, original: Relation) -> Relation:
-            if isinstance(relation, kind) and original not in except_for:
+            if isinstance(relation, kind):
                 relation = change(relation, self)
             if original in self._closed:
                 self._closed.add(relation)

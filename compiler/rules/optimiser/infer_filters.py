@@ -16,7 +16,7 @@ from tailrace.compiler.rules.optimiser.context import Context, is_regular
 from tailrace.compiler.rules.optimiser.join_conditions import filterable_ports
 from tailrace.compiler.rules.optimiser.push_filters import across, narrowed
 from tailrace.compiler.scalars import Column, Scalar, uncast
-from tailrace.compiler.scalars.conditions import can_fail, comparison_in, conjuncts
+from tailrace.compiler.scalars.conditions import can_fail, comparison_in, conjuncts, value_can_fail
 
 _WHOLE_PORTS = {"inner": (0, 1), "right": (1,), "full": ()}
 
@@ -53,7 +53,7 @@ def _find_tests(rows: Relation, column: Column, known: _Known) -> list[Scalar]:
     if isinstance(rows, Project):
         value = rows.outputs[column]
         origin = uncast(value)
-        if not origin or (origin.type != column.type and not _are_integers(origin, column)):
+        if not origin or not (value.column or _widens_integer(value)):
             return []
         own = [test for test in conjuncts(rows.predicate) if test.reads == (origin,)]
         tests = [*filter(_is_worth_copying, own), *_tests_met(rows.input, origin, known)]
@@ -67,8 +67,10 @@ def _find_tests(rows: Relation, column: Column, known: _Known) -> list[Scalar]:
     return []
 
 
-def _are_integers(*columns: Column) -> bool:
-    return all(pa.types.is_integer(column.type) for column in columns)
+def _widens_integer(cast: Scalar) -> bool:
+    """A test's constants may not fit a narrower type."""
+    kinds = (cast.type, cast.reads[0].type)
+    return all(map(pa.types.is_integer, kinds)) and not value_can_fail(cast)
 
 
 def _is_worth_copying(test: Scalar) -> bool:

@@ -9,12 +9,14 @@ order stays unless it has more cross products, or costs clearly more.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from tailrace.compiler.relations.base import Relation, inputs_first
+from tailrace.compiler.relations.base import Relation, inputs_first, transform
 from tailrace.compiler.relations.joins import Join, JoinKey
 from tailrace.compiler.relations.stateless import Extension, Project, pass_through, renamed, where
+from tailrace.compiler.rules.identify import identify
 from tailrace.compiler.rules.optimiser.context import Context, is_plain, is_regular
 from tailrace.compiler.rules.optimiser.estimates import Estimates, key_count, share_kept
 from tailrace.compiler.rules.optimiser.join_conditions import with_conditions
@@ -34,57 +36,102 @@ _Order = int | tuple["_Order", "_Order"]
 
 
 def reorder_joins(sinks: Sequence[Relation], context: Context) -> list[Relation]:
-    """Reorder each largest tree of inner joins."""
+    """Reorder each largest tree of inner joins, and note the joins that stay in their order."""
+    names = _inner_joins(sinks)
     context.survey(sinks)
-    joins = [each for each in inputs_first(sinks) if is_regular(each, "inner")]
-    inside = {_join_behind(side, context) for join in joins for side in join.inputs}
-    return context.transform_each(sinks, Join, _reordered, except_for={*filter(None, inside)})
+    tops = _trees([join for join in names if names[join] not in context.in_order_before], context)
+    roots = set(tops.values())
+    inside: set[Relation] = set()
+    moved: set[Relation] = set()
+
+    def changed(relation: Relation, original: Relation) -> Relation:
+        if original in tops:
+            inside.add(relation)
+        elif original in roots and (better := _reordered(relation, inside, context)):
+            moved.add(original)
+            return better
+        return relation
+
+    sinks = transform(sinks, changed)
+    changed_names = {name for join, name in names.items() if tops.get(join, join) in moved}
+    context.in_order = set(names.values()) - changed_names
+    return sinks
 
 
-def _reordered(join: Join, context: Context) -> Relation:
-    if not (is_regular(join, "inner") and any(_join_behind(s, context) for s in join.inputs)):
-        return join
-    graph = _JoinGraph(context)
+def _inner_joins(sinks: Sequence[Relation]) -> dict[Join, str]:
+    """Each inner join, after its inputs, with a fingerprint that no edit of a filter changes."""
+    relations = inputs_first(sinks)
+    if sum(is_regular(each, "inner") for each in relations) < 2:
+        return {}
+    return {
+        join: twin.identity.stored.unfiltered
+        for join, twin in zip(relations, inputs_first(identify(sinks)), strict=True)
+        if is_regular(join, "inner") and twin.identity
+    }
+
+
+def _trees(joins: Sequence[Join], context: Context) -> dict[Relation, Join]:
+    """For each join or Project inside a tree of these joins, the last join of that tree."""
+    tops: dict[Relation, Join] = {}
+    before_failing_key: set[Relation] = set()
+    for join in reversed(joins):
+        for side in join.inputs:
+            steps, below = _join_behind(side, context)
+            if below is None or below not in joins:
+                continue
+            # Another order computes a key for rows that `below` takes out. If the key can fail,
+            # only a cross product is worth that, and a subquery's joins must still guard it.
+            is_risky = any(value_can_fail(v) for step in steps for v in step.outputs.values())
+            if is_risky and not _has_product(below, context):
+                continue
+            if is_risky or join in before_failing_key:
+                if any(_is_select_list(step, join) for step in steps):
+                    continue
+                before_failing_key.add(below)
+            tops |= dict.fromkeys([*steps, below], tops.get(join, join))
+    return tops
+
+
+def _join_behind(rows: Relation, context: Context) -> tuple[list[Project], Join | None]:
+    """The projections that end in these rows, and the open inner join that they read, if any."""
+    steps = []
+    while is_plain(rows) and context.is_open(rows):
+        has_constant = not all(value.reads for value in rows.outputs.values())
+        if has_constant or (rows.predicate and can_fail(rows.predicate)):
+            return steps, None
+        steps.append(rows)
+        rows = rows.input
+    return steps, rows if is_regular(rows, "inner") and context.is_open(rows) else None
+
+
+def _has_product(join: Join, context: Context) -> bool:
+    below = (_join_behind(side, context)[1] for side in join.inputs)
+    return not join.keys or any(_has_product(each, context) for each in below if each)
+
+
+def _is_select_list(step: Project, reader: Join) -> bool:
+    """Whether it ends a subquery. Within one FROM clause, a Project only filters or adds keys."""
+    added = set(step.columns) - set(step.input.columns)
+    return not step.predicate and added <= set(reader.outputs)
+
+
+def _reordered(join: Relation, inside: Set[Relation], context: Context) -> Relation | None:
+    """The tree that ends in this join in a better order, if there is one."""
+    assert isinstance(join, Join)
+    graph = _JoinGraph(inside)
     written, values = graph.add_join(join)
     if graph.has_key_of_several_tables:
-        return join
+        return None
     search = _Search(graph, context.estimates)
     had, best = search.part_for(written), search.best()
     is_cheaper = best.cost * _CLEARLY_MORE < had.cost and not context.has_ttl
     if not (best.products < had.products or (best.products == had.products and is_cheaper)):
-        return join
+        return None
     rows = replace(graph.build(best.order, is_last=True)[0], identity=join.identity)
     outputs = {column: values[column] for column in join.columns}
     for test in graph.last_tests:
         rows = where(rows, test)
     return Project((rows,), outputs)
-
-
-def _join_behind(rows: Relation, context: Context) -> Join | None:
-    """The inner join that gives these rows, if it can be merged with the one that reads them."""
-    join, has_failing_value = _through_projections(rows, context)
-    # A key that can fail would be computed for rows that this join takes out. Only a cross product
-    # is worth that, and it shows that the two joins are of one FROM clause.
-    return join if join and (not has_failing_value or _has_product(join, context)) else None
-
-
-def _through_projections(rows: Relation, context: Context) -> tuple[Join | None, bool]:
-    """The open inner join behind some projections, and whether they compute what can fail."""
-    computes = False
-    while is_plain(rows) and context.is_open(rows):
-        if rows.predicate and can_fail(rows.predicate):
-            return None, False
-        computed = [value for value in rows.outputs.values() if not value.column]
-        if any(not value.reads or "try(" in value.template for value in computed):
-            return None, False
-        computes |= any(map(value_can_fail, computed))
-        rows = rows.input
-    return rows if is_regular(rows, "inner") and context.is_open(rows) else None, computes
-
-
-def _has_product(join: Join, context: Context) -> bool:
-    below = (_through_projections(side, context)[0] for side in join.inputs)
-    return not join.keys or any(_has_product(each, context) for each in below if each)
 
 
 @dataclass
@@ -104,7 +151,8 @@ class _Equal:
 class _JoinGraph:
     """The tables and conditions of a tree of inner joins, in terms of those tables' columns."""
 
-    context: Context
+    inside: Set[Relation]
+    """The joins and Projects between the tables and the last join."""
     tables: list[Extension] = field(default_factory=list)
     equals: list[_Equal] = field(default_factory=list)
     tests: list[Scalar] = field(default_factory=list)
@@ -148,19 +196,26 @@ class _JoinGraph:
         self, ours: frozenset[int], theirs: frozenset[int], *, is_last: bool = False
     ) -> list[Scalar]:
         """The tests that the join of two parts is the first to have all the columns of."""
-        early = [] if is_last else filter(None, map(without_errors, self._last_parts))
+        both = ours | theirs
         return [
             test
-            for test in (*self.tests, *early)
-            if (read := self.tables_of(test)) <= ours | theirs and read & ours and read & theirs
+            for test, read, is_copy in self._early_tests
+            if read <= both and read & ours and read & theirs and not (is_copy and is_last)
         ]
 
-    @property
-    def _last_parts(self) -> list[Scalar]:
-        return [part for test in self.last_tests for part in conjuncts(test)]
+    @cached_property
+    def _early_tests(self) -> list[tuple[Scalar, frozenset[int], bool]]:
+        """Each test that cannot fail, its tables, and whether it is a copy of one that can."""
+        parts = (part for test in self.last_tests for part in conjuncts(test))
+        copies = list(filter(None, map(without_errors, parts)))
+        return [
+            (test, self.tables_of(test), tests is copies)
+            for tests in (self.tests, copies)
+            for test in tests
+        ]
 
     def _add(self, rows: Relation) -> tuple[_Order, Mapping[Column, Scalar]]:
-        if not _join_behind(rows, self.context):
+        if rows not in self.inside:
             return self._add_table(rows)
         if isinstance(rows, Join):
             return self.add_join(rows)

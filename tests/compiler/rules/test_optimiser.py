@@ -188,6 +188,19 @@ def test_an_edit_keeps_the_order_of_joins_although_the_tables_have_grown(tmp_pat
     assert shape(compile_script(edited, tmp_path, to_plan_anew(first))) != shape(first)
 
 
+def test_an_edit_reorders_no_part_of_a_tree_that_kept_its_order(folder):
+    """The first three tables have a better order, but the last join's cost dwarfs the gain."""
+    query = (
+        "SELECT fs FROM (FROM (FROM facts JOIN users ON fv = uk) WHERE fs <> us) "
+        "JOIN zones ON uv = zk AND zs = 'x' JOIN (SELECT zv AS w FROM zones) ON fk < w "
+        "JOIN (SELECT fk AS x FROM facts) ON x < w JOIN (SELECT fk AS y FROM facts) ON y < w"
+    )
+    first = compile_script(script := TABLES + into("out", query), folder)
+    assert "inner(inner(facts, users), zones?)" in shape(first)
+    second = compile_script(script, folder, first)
+    assert first == second == compile_script(script, folder, second)
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [

@@ -129,3 +129,22 @@ ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '25' SECOND AND a.ts + INTERVAL '1
 -- updating
 SELECT k, quantile_disc(v, 0.1) FROM t GROUP BY k
 UNION ALL SELECT k, quantile_disc(v, 0.9) FROM t GROUP BY k
+
+-- case: a subquery's joins guard its value that can fail, when that is a key outside
+-- append-only
+SELECT p.n, c.v FROM (
+  SELECT CAST(replace(a.stamp, '-', '') AS INT) % 7 AS n
+  FROM t a, plain b, (VALUES ('2024-03-01')) d (stamp)
+  WHERE a.stamp = d.stamp AND b.stamp = d.stamp AND b.v = 1
+) p JOIN other c ON c.v = p.n
+
+-- case: a filter is not copied to a key that is too narrow for its constant
+-- append-only
+SELECT a.v, b.k FROM (
+  SELECT CAST(big AS TINYINT) AS v FROM t WHERE big < '3000000000' AND big > '-3000000000'
+) a JOIN (SELECT CAST(v AS TINYINT) AS v, k FROM other) b ON a.v = b.v
+
+-- case: a time zone is not looked up for rows that a join takes out
+-- append-only
+SELECT * FROM (SELECT a.k, a.ts FROM t a JOIN (VALUES ('B')) d (k) ON a.k = d.k)
+WHERE timezone(replace(k, 'B', 'UTC'), ts) IS NOT NULL

@@ -123,6 +123,17 @@ def test_the_bounds_of_another_writer_are_read_rightly(tmp_path, value, constant
     assert rows_given(f"{declared} SELECT n FROM t WHERE v >= {constant}", 6144, 999) == 2048
 
 
+@pytest.mark.parametrize(
+    "condition",
+    ["id = 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::UUID", f"n BETWEEN {2**53 + 1} AND 1e30"],
+)
+def test_nothing_is_skipped_if_the_column_is_compared_as_another_type(tmp_path, condition):
+    (tmp_path / "t").mkdir()
+    rows = pa.table({"id": ["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"], "n": [2**53]})
+    pq.write_table(rows, tmp_path / "t" / "rows.parquet")
+    assert tailrace.query(f"{table(tmp_path)} FROM t WHERE {condition}") == rows
+
+
 def test_statistics_come_from_the_footers(folder):
     plan = compile_script(table(folder) + "FROM t")
     statistics = build_source(plan.nodes[0].source.table, "/").statistics()
