@@ -94,7 +94,7 @@ def _trees(joins: Sequence[Join], context: Context) -> dict[Relation, Join]:
 
 def _join_behind(rows: Relation, context: Context) -> tuple[list[Project], Join | None]:
     """The projections that end in these rows, and the open inner join that they read, if any."""
-    steps = []
+    steps: list[Project] = []
     while is_plain(rows) and context.is_open(rows):
         has_constant = not all(value.reads for value in rows.outputs.values())
         if has_constant or (rows.predicate and can_fail(rows.predicate)):
