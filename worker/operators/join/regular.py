@@ -1,5 +1,6 @@
 """The regular join, which stores all rows of both sides and keeps its result up to date."""
 
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,7 +16,7 @@ from tailrace.dataflow.kernels.rows import Spans
 from tailrace.protos import plan_pb2 as pb
 from tailrace.protos.plan_pb2 import Accumulator
 from tailrace.worker.operators.base import Context, Rows
-from tailrace.worker.operators.batching import BatchingOperator, Keyed
+from tailrace.worker.operators.batching import HELD_BATCHES, BatchingOperator, Keyed
 from tailrace.worker.operators.join.pairing import Pairing, spans_by_label
 from tailrace.worker.state.layout import Layout, by_place
 
@@ -104,6 +105,32 @@ class Join(BatchingOperator):
         self._pairing = Pairing(plan, [side.types for side in self._sides], context)
         # They match nothing, but are in the result, which an edit may have to retract.
         self._stores_null_keys = node.updating and plan.kind != pb.Join.SEMI
+        # An updating right side, such as an aggregate, mostly changes just before a barrier. Left
+        # rows that wait for it are not emitted as unmatched, and then read again to be retracted.
+        can_wait = self._emits_unmatched_at_once and not self._expiry.ttl_us
+        waits = can_wait and self._sides[0].counts_matches and self._is_weighted[-1]
+        self._most_waiting_bytes = context.staged_bytes if waits else 0
+        self._waiting: deque[Rows] = deque()
+        self._waiting_bytes = 0
+
+    @property
+    def holds_rows(self) -> bool:
+        return bool(self._waiting) or super().holds_rows
+
+    def on_rows(self, rows: Rows) -> Iterator[Rows]:
+        if rows.port or not self._most_waiting_bytes:
+            yield from super().on_rows(rows)
+            return
+        self._waiting.append(rows)
+        self._waiting_bytes += rows.batch.nbytes
+        if self._waiting_bytes >= self._most_waiting_bytes or len(self._waiting) >= HELD_BATCHES:
+            yield from self.flush(is_consistent=False)
+
+    def flush(self, *, is_consistent: bool) -> Iterator[Rows]:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, deque(), 0
+        while waiting:
+            yield from super().on_rows(waiting.popleft())
+        yield from super().flush(is_consistent=is_consistent)
 
     def _open_sides(self, node: pb.Node, context: Context) -> list[JoinSide]:
         return [JoinSide(node, context, port) for port in (0, 1)]
