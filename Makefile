@@ -86,7 +86,7 @@ console-check: .venv/development console/node_modules
 bench: .venv/development
 	$(BIN)/python bench/wide.py
 	$(BIN)/python bench/run.py --repeats 2
-	$(BIN)/python bench/run.py --events 20000000 --warm-up 5000000 --repeats 1 --no-check --queries q0 q5 q11 q17
+	$(BIN)/python bench/run.py --events 20000000 --warm-up 5000000 --repeats 1 --no-check --queries q0 q17
 	PYTHONPATH=tests $(BIN)/python bench/changes.py
 	$(BIN)/python bench/tpc.py
 	$(BIN)/python bench/tpc.py --insert
