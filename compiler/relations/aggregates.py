@@ -23,7 +23,7 @@ class Accumulator:
     output: Column
     distinct: bool = False
     quantiles: frozenset[Fraction] = frozenset()
-    """Set for a list of which nothing else is asked."""
+    """The quantiles that are read from a list of values, if the list has no other use."""
 
     @property
     def fingerprint(self) -> tuple[str, str]:

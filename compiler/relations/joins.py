@@ -71,7 +71,7 @@ class Join(Relation):
     marked_fingerprint: str = ""
     """Its fingerprint when it was bound. Rules change that, but must not change `mark`."""
     mirrors: Mapping[Column, Column] = field(default_factory=dict)
-    """If its one input is both sides: the column of that which holds each right column."""
+    """For a self-join with one input: the input column that each right column is read from."""
 
     def __post_init__(self) -> None:
         if self.kind == "mark" and not self.marked_fingerprint:

@@ -63,7 +63,7 @@ class Changes:
         return Changes(self.take(groups.members()[kept]).columns, totals[kept])
 
     def without_cancelled(self) -> "Changes":
-        """As `net`, but with no retraction among them, equal rows are left apart."""
+        """Cancel retractions against insertions. If there are only insertions, nothing is done."""
         return self if (self.weights > 0).all() else self.net()
 
     def singly(self) -> "Changes":

@@ -256,7 +256,7 @@ def sort_ties(
         if not len(tied := sorting.tied_places(differs)):
             break
         values = _comparable(take(column, indices if len(tied) == len(indices) else indices[tied]))
-        # The usual case for a key, once its hash has sorted it.
+        # A column that is equal within each tie needs no sort, as is usual for a hashed key.
         if values.type == _INT64 or not (changes([values], len(tied)) <= differs[tied]).all():
             sorting.break_ties(indices, differs, tied, *_sort_codes(values, order))
     return indices, differs

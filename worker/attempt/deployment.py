@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 _SHARE_FOR_STATE = 0.4
 # Working on them takes about ten times their size.
 _SHARE_FOR_HELD_ROWS, _FEWEST_HELD_BYTES = 0.03, 1 << 20
-_HOLDS_STAGED = 3
+# A backlog is applied a small part at a time, so more of it may wait than of a mini-batch.
+_STAGED_PER_HELD_BYTE = 3
 _AWAITED_STEP_BYTES = 3 << 20
 
 
@@ -67,7 +68,7 @@ class Deployment:
         memory_bytes = share * (deploy.memory_bytes or machine.memory_bytes())
         receiver_count = max(len(self._exchange.inboxes), 1)
         held_bytes = int(memory_bytes * _SHARE_FOR_HELD_ROWS / receiver_count)
-        staged_bytes = min(_HOLDS_STAGED * held_bytes, Limits.staged_bytes)
+        staged_bytes = min(_STAGED_PER_HELD_BYTE * held_bytes, Limits.staged_bytes)
         self._limits = Limits(
             budget=Budget(memory_bytes * _SHARE_FOR_STATE),
             held_bytes=min(max(held_bytes, _FEWEST_HELD_BYTES), Limits.held_bytes),

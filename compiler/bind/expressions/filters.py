@@ -79,7 +79,7 @@ def _limited(relation: Relation, rank: Column, limit: int, is_bare: bool) -> tup
         return relation.over(limited), is_exact
     if not (isinstance(relation, Over) and relation.ranking and rank in relation.results):
         return relation, False
-    if not is_bare:  # As an alias is. Stored state knows this as an OVER and a filter.
+    if not is_bare:  # A rank named by an alias stays an OVER and a filter, as in stored state.
         return replace(relation, limit=min(limit, relation.limit or limit)), False
     partitioning, rows = relation.partitioning, relation.input
     if relation.mode == "updating":

@@ -87,8 +87,9 @@ def is_plain(relation: Relation) -> TypeGuard[Project]:
 
 def is_regular(relation: Relation, *kinds: str) -> TypeGuard[Join]:
     """Whether it is a join that does not go by time, and of one of these kinds if any are given."""
-    is_join = isinstance(relation, Join) and relation.timing is None
-    return is_join and isinstance(relation, Join) and (not kinds or relation.kind in kinds)
+    if not isinstance(relation, Join):
+        return False
+    return relation.timing is None and (not kinds or relation.kind in kinds)
 
 
 def projections(

@@ -57,7 +57,7 @@ class FileHistory:
         notes: BackfillNotes,
         mended: MendedFiles | None,
     ) -> None:
-        """With `mended`, it is a gap that an append-only sink could miss or repeat a row."""
+        """With `mended`, an edit that could make a sink miss or repeat a row counts as a gap."""
         self._mended = mended
         self._inputs, self._superseded, self._notes = inputs, superseded, notes
         self._rotation = Rotation(inputs)
